@@ -1,0 +1,1 @@
+"""Comparisons, reports and the `pgenvs` command."""

@@ -1,0 +1,73 @@
+"""pgenvs: the reinforcement-learning benchmark that knows the right answer.
+
+Importing it registers the environments. Everything else loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .registry import register_all
+
+if TYPE_CHECKING:
+    from . import wrappers
+    from .audit.critic import audit_critic
+    from .audit.gap import optimality_gap
+    from .audit.gradient import audit_gradient
+    from .audit.reference import reference_controller, reference_gradient, score
+    from .envs.rollout import rollout
+    from .kernels.threads import set_num_threads
+    from .oracles.controllers import DynamicController, HistoryController, TimeVaryingGain
+    from .oracles.lyapunov import PrecisionError
+    from .oracles.oracle import Oracle
+    from .plants.linear import LinearPlant
+    from .plants.sources import load_plant
+
+__version__ = "0.1.0"
+__all__ = [
+    "DynamicController",
+    "HistoryController",
+    "LinearPlant",
+    "Oracle",
+    "PrecisionError",
+    "TimeVaryingGain",
+    "audit_critic",
+    "audit_gradient",
+    "load_plant",
+    "optimality_gap",
+    "reference_controller",
+    "reference_gradient",
+    "rollout",
+    "score",
+    "set_num_threads",
+    "wrappers",
+]
+
+_HOMES = {
+    "audit.critic": ("audit_critic",),
+    "audit.gap": ("optimality_gap",),
+    "audit.gradient": ("audit_gradient",),
+    "audit.reference": ("reference_controller", "reference_gradient", "score"),
+    "envs.rollout": ("rollout",),
+    "kernels.threads": ("set_num_threads",),
+    "oracles.controllers": ("DynamicController", "HistoryController", "TimeVaryingGain"),
+    "oracles.lyapunov": ("PrecisionError",),
+    "oracles.oracle": ("Oracle",),
+    "plants.linear": ("LinearPlant",),
+    "plants.sources": ("load_plant",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("agents", "wrappers"):
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{home}"), name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "agents"]
+
+
+register_all()

@@ -1,0 +1,1 @@
+"""Scoring any policy, critic or gradient estimator against the truth."""

@@ -1,0 +1,1 @@
+"""The simulator, and its single, vector and whole-episode forms."""

@@ -1,0 +1,173 @@
+"""Whole episodes of a `Weighted` policy in one compiled call."""
+
+import math
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.blas import copy, fill, product
+from ..kernels.elementary import clip, flush, tanh
+from ..kernels.jit import helper, kernel
+from ..kernels.noise import EXPLORATION, fill_normal
+from ..kernels.threads import split
+from . import engine
+from .engine import UNBORN, lanes_of
+from .network import MEMORY_LIMIT, Weighted
+from .simulator import block_width
+from .task import Task
+
+
+@helper
+def _each_product(W: Array, X: Array, out: Array) -> None:
+    """As `product`, where each lane has its own matrix: W is (entries, lanes)."""
+    (rows, lanes), columns = out.shape, len(X)
+    fill(out, 0.0)
+    for r in range(rows):
+        row = W[r * columns :]
+        for k in range(columns // 4):
+            a, b = row[4 * k :], X[4 * k :]
+            for i in range(lanes):
+                out[r, i] += (a[0, i] * b[0, i] + a[1, i] * b[1, i]) + (a[2, i] * b[2, i] + a[3, i] * b[3, i])
+        for k in range(columns - columns % 4, columns):
+            for i in range(lanes):
+                out[r, i] += row[k, i] * X[k, i]
+
+
+@helper
+def _forward(widths: Array, bias: int, shared: Array, each: Array, values: Array) -> None:
+    """Run the layers. `values` holds the inputs and then each layer's outputs, each followed by a row of ones."""
+    row = entry = 0
+    for depth in range(len(widths) - 1):
+        X = values[row : row + widths[depth] + bias]
+        row += widths[depth] + 1
+        out = values[row : row + widths[depth + 1]]
+        if len(each):
+            _each_product(each[entry:], X, out)
+        else:
+            product(shared[entry:], X, out, 0.0)
+        entry += len(X) * len(out)
+        for i in range(out.size if depth < len(widths) - 2 else 0):
+            out.flat[i] = tanh(out.flat[i])
+
+
+@helper
+def _record(source: Array, record: Array, row: int, t: int, offset: int, used: int) -> None:
+    for r in range(len(source)):
+        target = record[row + r, t, offset:]
+        for i in range(used):
+            target[i] = source[r, i]
+
+
+@kernel
+def _run(
+    first: int,
+    last: int,
+    program: Array,
+    widths: Array,
+    bias: int,
+    weights: Array,
+    start: Array,
+    keys: Array,
+    x0: Array,
+    std: Array,
+    horizon: int,
+    gamma: float,
+    regret: bool,
+    block: Array,
+    each: Array,
+    values: Array,
+    totals: Array,
+    record: Array,
+) -> int:
+    v = lanes_of(program, block, block)
+    episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(start)
+    window, recording = widths[0] - k, len(record) > 0
+    outputs, total, noise = values[-m - k - 2 :], values[-1], v.out[:m]
+    for b in range(first, last):
+        offset = b * width
+        used = min(width, episodes - offset)
+        for i in range(width):
+            lane = min(offset + i, episodes - 1)
+            v.keys[i], v.steps[i] = keys[lane], UNBORN
+            for entry in range(len(each)):
+                each[entry, i] = weights[lane, entry]
+        status = engine.start(program, v, x0, offset)
+        if status:
+            return status
+        fill(values, 1.0)
+        fill(values[:window], 0.0)
+        fill(total, 0.0)
+        for r in range(k):
+            fill(values[window + r], start[r])
+        discount = 1.0
+        for t in range(horizon):
+            for lag in range(window - p, 0, -p):
+                copy(values[lag - p : lag], values[lag : lag + p])
+            copy(v.y, values[:p])
+            _forward(widths, bias, weights[min(t, len(weights) - 1)], each, values)
+            copy(outputs[:m], v.u)
+            for r in range(k):
+                for i in range(width):
+                    values[window + r, i] = flush(clip(outputs[m + r, i], -MEMORY_LIMIT, MEMORY_LIMIT))
+            if len(std):
+                fill_normal(v.keys, v.steps, EXPLORATION, noise)
+                for r in range(m):
+                    scale = std[r]
+                    for i in range(width):
+                        noise[r, i] *= scale
+                        v.u[r, i] += noise[r, i]
+            if recording:
+                _record(v.y, record, 0, t, offset, used)
+                _record(v.u, record, p, t, offset, used)
+                _record(noise[: len(std)], record, p + m + 2, t, offset, used)
+            status = engine.advance(program, v, regret)
+            if status:
+                return status
+            for i in range(width):
+                total[i] += discount * v.out[n, i]
+            discount = flush(discount * gamma)
+            if recording:
+                _record(v.out[n : n + 1], record, p + m, t, offset, used)
+                _record(block[engine.REGRET : engine.REGRET + 1], record, p + m + 1, t, offset, used)
+        if recording:
+            _record(v.y, record, 0, horizon, offset, used)
+        for i in range(used):
+            totals[0, offset + i], totals[1, offset + i] = total[i], v.frozen[i]
+    return 0
+
+
+def run_compiled(
+    task: Task, policy: Weighted, keys: Array, x0: Array, std: Array, horizon: int, gamma: float, record: bool, regret: bool
+) -> tuple[Array, Array]:
+    """Run an episode per key.
+
+    Returns:
+        The rows (cost, diverged), and the record (columns, horizon + 1, episodes), whose columns are the
+        observation, the action, the cost, the regret and the exploration noise.
+    """
+    net, episodes = policy.network, len(keys)
+    own_weights = net.size if len(policy.weights) > 1 and not policy.by_time else 0
+    # Narrower blocks keep each lane's own weights in the cache.
+    width = block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
+    totals = np.empty((2, episodes))
+    kept = np.empty((task.outputs + task.inputs + 2 + len(std) if record else 0, horizon + 1, episodes))
+    start = policy.start if len(policy.start) else np.zeros(net.memory)
+    fixed = task.program, net.widths, int(net.bias), policy.weights, start, keys, x0, std, horizon, gamma, regret
+    rows = task.rows, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
+
+    def run(first: int, last: int) -> int:
+        return _run(first, last, *fixed, *(_aligned(count, width) for count in rows), totals, kept)
+
+    per_step = task.dynamics.nanoseconds and task.dynamics.nanoseconds / 2 + net.size / 5
+    if status := split(run, math.ceil(episodes / width), episodes * horizon * per_step, blas=task.is_heavy or net.size > 2000):
+        raise task.explain(status)
+    return totals, kept
+
+
+def _aligned(rows: int, width: int) -> Array:
+    """Return zeros that start on a cache line, if they are wide enough for that to matter."""
+    if width < 64:
+        return np.zeros((rows, width))
+    room = np.zeros(rows * width + 8)
+    first = -room.ctypes.data % 64 // 8
+    return room[first : first + rows * width].reshape(rows, width)

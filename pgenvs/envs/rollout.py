@@ -1,0 +1,93 @@
+"""`pgenvs.rollout`: whole episodes in one call."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..kernels.noise import checked_seed, episode_keys
+from ..oracles.controllers import CONTROLLERS, as_feedback
+from .network import Weighted
+from .sampler import Rollouts, Sampler
+
+DEFAULT_EPISODES = 1024
+
+
+def is_controller(policy: Any) -> bool:
+    """Say whether a policy is a gain or another linear controller, and so not code to call."""
+    return isinstance(policy, CONTROLLERS) or not (callable(policy) or hasattr(policy, "predict") or isinstance(policy, Weighted))
+
+
+def runnable(policy: Any, sampler: Sampler) -> Any:
+    """Return the form of a policy that runs fastest."""
+    if is_controller(policy):
+        return Weighted.from_feedback(as_feedback(policy, sampler.actions, sampler.observations))
+    compiled = getattr(policy, "compiled", None)
+    if not isinstance(compiled, Weighted):
+        return policy
+    sizes = compiled.network.observations, compiled.network.actions
+    if sizes != (sampler.observations, sampler.actions):
+        raise ValueError(
+            f"The agent takes {sizes[0]} observations and gives {sizes[1]} actions; this env has "
+            f"{sampler.observations} and {sampler.actions}."
+        )
+    return compiled
+
+
+def episode_length(sampler: Sampler, horizon: int | None) -> int:
+    """Return `horizon`, or else the env's time limit."""
+    if horizon is None and sampler.horizon is None:
+        raise ValueError("This env has no time limit (env.unwrapped has lost it). Give horizon=.")
+    length = checks.count("horizon", sampler.horizon if horizon is None else horizon)
+    if not sampler.unwrapped.bare and length > (sampler.horizon or length):
+        raise ValueError(f"horizon={length} is past the env's time limit of {sampler.horizon}. Raise max_episode_steps.")
+    return length
+
+
+def rollout(
+    env: Any,
+    policy: Any,
+    episodes: int | None = None,
+    *,
+    seed: int | None = None,
+    action_std: Any = 0.0,
+    horizon: int | None = None,
+    x0: Any = None,
+    shared_noise: Any = False,
+    record: bool = False,
+) -> Rollouts:
+    """Run whole episodes.
+
+    On a pgenvs env this uses a simulator of its own, and leaves the env's episode alone. If you have added
+    wrappers, or the env is someone else's, it resets and steps the env itself.
+
+    Args:
+        env: An id, an env or a vector env.
+        policy: A gain K (u = −K·obs), a stack with a gain per episode, a controller, anything with
+            `predict`, or a function from observations (episodes, ...) to actions (episodes, inputs).
+        episodes: How many; by default one per gain or per row of x0, else 1,024.
+        seed: The first episode is the one that `env.reset(seed=seed)` starts. None draws a fresh seed.
+        action_std: Standard deviation of Gaussian noise added to the actions.
+        horizon: Steps per episode; the env's time limit by default.
+        x0: One start state, or one per episode.
+        shared_noise: True gives every episode the same start and noise. A whole number per episode gives
+            the same to episodes with equal numbers.
+        record: Also keep `observations`, `actions`, `costs` and `exploration`.
+    """
+    sampler = Sampler(env)
+    policy = runnable(policy, sampler)
+    gains = len(policy.weights) if isinstance(policy, Weighted) and not policy.by_time else 1
+    if episodes is None:
+        given = [gains] * (gains != 1) + [len(each) for each, axes in ((x0, 2), (shared_noise, 1)) if np.ndim(each) == axes]
+        episodes = given[0] if given else DEFAULT_EPISODES
+    episodes = checks.count("episodes", episodes)
+    if gains not in (1, episodes):
+        raise ValueError(f"K must be one gain, or one for each of the {episodes} episodes; got {gains}.")
+    lanes = np.asarray(shared_noise)
+    if lanes.shape == () and lanes.dtype == bool:
+        lanes = np.zeros(episodes) if shared_noise else np.arange(episodes)
+    elif lanes.shape != (episodes,) or lanes.dtype.kind not in "iu":
+        raise ValueError(f"shared_noise must be True, False or {episodes} whole numbers; got {shared_noise!r:.60}.")
+    std = checks.deviations("action_std", action_std, sampler.actions)
+    keys, length = episode_keys(checked_seed(seed), lanes), episode_length(sampler, horizon)
+    return sampler.run(policy, keys, length, gamma=sampler.gamma, std=std if std.any() else std[:0], x0=x0, record=record)

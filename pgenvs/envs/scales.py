@@ -1,0 +1,94 @@
+"""How large a plant's states and actions are in normal play, and where a lane has diverged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..checks import Array
+from ..oracles.controllers import as_feedback, augment
+from ..oracles.oracle import Oracle
+from ..plants.base import root
+from ..plants.nonlinear import NonlinearPlant
+
+STEPS = 100
+# Costs reach the square of this. Adam squares gradients again, and must stay within float32.
+FAR = 1e5
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The half-width of the action box, the bounds beyond which a lane freezes, and what it then pays."""
+
+    box: Array
+    action_bound: Array
+    state_bound: Array
+    penalty: float
+
+
+def _optimal_action_rms(oracle: Oracle) -> Array:
+    """Return the largest RMS of each input under the optimal controller, over the first steps."""
+    plant = oracle.plant
+    if plant.sees_state:
+        feedback = as_feedback(oracle.riccati.K, plant.inputs, plant.outputs)
+    else:
+        feedback = as_feedback(oracle.optimum().K, plant.inputs, plant.outputs)
+    s, m = augment(plant, start=feedback.start), plant.inputs
+    gains = feedback.gain if feedback.by_time else feedback.gain[None]
+    moment, largest = s.M0, np.zeros(m)
+    for t in range(STEPS):
+        if t < len(gains):
+            K = gains[t]
+            BK = s.B @ K
+            L, view, sensed = s.A - BK @ s.C, (K @ s.C)[:m], np.sum(K @ s.V * K, axis=1)[:m]
+            noise = s.W + BK @ s.V @ BK.T - BK @ s.S.T - s.S @ BK.T
+        largest = np.maximum(largest, np.sum(view @ moment * view, axis=1) + sensed)
+        if t < len(gains) - 1:
+            moment = L @ moment @ L.T + noise
+        else:  # The loop is fixed from here on, so move the few rows of `view` instead of the whole moment.
+            sensed, view = sensed + np.sum(view @ noise * view, axis=1), np.clip(view @ L, -1e100, 1e100)
+    return np.sqrt(largest)
+
+
+def _state_rms(oracle: Oracle, action_std: Array) -> Array:
+    """Sample the largest RMS of each state while exploring: about the optimum, and with no control if that is stable."""
+    plant, rng, probes = oracle.plant, np.random.default_rng(0), 32
+    largest, process = np.diag(plant.Sigma0) + plant.x0_mean**2, root(plant.W)
+    idle = [plant.A] if oracle.evaluate(np.zeros((plant.inputs, plant.outputs))).stable else []
+    first = plant.x0_mean[:, None] + root(plant.Sigma0) @ rng.standard_normal((plant.states, probes))
+    kicks = plant.B * action_std @ rng.standard_normal((plant.inputs, probes))
+    kicks += process @ rng.standard_normal((plant.states, probes))
+    for L in (plant.A - plant.B @ oracle.riccati.K, *idle):
+        x = first
+        for _ in range(STEPS):
+            x = np.clip(L @ x + kicks[:, rng.permutation(probes)], -1e100, 1e100)
+            largest = np.maximum(largest, np.mean(x * x, axis=1))
+    return np.sqrt(largest)
+
+
+def linear_scales(oracle: Oracle, box: Array | None) -> tuple[Scales, Array]:
+    """Return the scales of a linear plant, and the typical size of each state."""
+    plant, rms = oracle.plant, np.minimum(_optimal_action_rms(oracle), 1e10)
+    effort = rms * np.sqrt(np.diag(oracle.riccati.H))
+    natural = np.where(effort > 1e-12 * effort.max(), 5 * rms, 1.0)
+    box = natural if box is None else box
+    state = np.minimum(_state_rms(oracle, natural / 5), 1e10)
+    state = np.where(state > 0, state, state.max() or 1.0)
+    action_bound, state_bound = FAR / 5 * np.maximum(natural, box), FAR * state
+    worst = np.sqrt(np.abs(np.diag(plant.Q))) @ state_bound + np.sqrt(np.abs(np.diag(plant.R))) @ action_bound
+    start = np.sqrt(np.diag(plant.Sigma0) + plant.x0_mean**2)
+    return Scales(box, action_bound, state_bound, float(worst**2) or 1.0), np.where(start > state / 10, start, state)
+
+
+def nonlinear_scales(plant: NonlinearPlant) -> Scales:
+    """Return the scales of a nonlinear plant. The penalty is the worst cost found on the way to the bounds, doubled."""
+    d, rng, probes = plant.dynamics, np.random.default_rng(0), 32
+    signs, penalty = rng.choice([-1.0, 1.0], (probes, len(d.start) + len(d.action_limit))), 1.0
+    x, u = np.hsplit(np.vstack([signs, -signs]), [len(d.start)])
+    for share in np.geomspace(1e-6, 1, 13):
+        try:
+            far = d.start + share * x * np.minimum(plant.state_limit, FAR * FAR)
+            costs = d.apply("step", far, u * d.action_limit, np.zeros((len(x), d.noises)))[:, -1]
+        except ValueError:  # A user's functions need not be defined so far out.
+            return Scales(d.action_limit, np.full(u.shape[1], np.inf), plant.state_limit, 1e15)
+        penalty = max(penalty, min(2 * costs.max(), 1e30))
+    return Scales(d.action_limit, np.full(u.shape[1], np.inf), plant.state_limit, float(penalty))

@@ -1,0 +1,74 @@
+"""The single env."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..checks import Array
+from ..kernels.noise import episode_keys
+from .common import METADATA, Common
+from .simulator import step
+
+
+class PlantEnv(Common, gym.Env[Array, Array]):
+    """One lane of a plant. `gym.make` passes its keywords here.
+
+    Args:
+        problem: The name in the id, such as "LQR".
+        render_mode: "rgb_array" or "human".
+        options: `K` (the gain that `info` describes), `oracle` ("step", "reset" or "off": when its keys are
+            in `info`), and the plant's arguments. Linear envs also take `plant`, `dt` and `action_bound`.
+    """
+
+    metadata = METADATA
+
+    def __init__(self, problem: str = "LQR", render_mode: str | None = None, **options: Any) -> None:
+        self._build(problem, None, render_mode, options)
+        self.observation_space, self.action_space = self.task.spaces()
+        self._action_shape = (self.task.inputs,)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start an episode. `options` takes `x0` for this episode, and the arguments of `set_gain`."""
+        x0 = None
+        if options:
+            self.task.starts(x0 := options.get("x0"), 1)
+            self.oracle_info.take_options(options, ("x0",))
+        super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
+        seed = self._fresh_seed(seed)
+        out = self.simulator.restart(None if seed is None else episode_keys(seed), x0=x0)
+        return out[: self.task.outputs], self._info(out, self.oracle_info.on_reset)
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        """Apply an action. The episode never terminates; the time limit truncates it."""
+        simulator, task = self.simulator, self.task
+        if self._keyed_from is None:
+            raise gym.error.ResetNeeded("Call env.reset() before env.step().")
+        # This is `Simulator.step`, less what one lane does not need: here every 100 ns shows.
+        if type(action) is np.ndarray and action.shape == self._action_shape and action.dtype.kind == "f":
+            simulator.actions[0] = action
+        else:
+            simulator.load(action, "action", self._action_shape)
+        out = np.empty(simulator.size)
+        if status := step(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
+            simulator.fail(status, "action")
+        task.simulated += 1
+        return out[: task.outputs], out.item(-3), False, False, self._info(out, self.oracle_info.on_step)
+
+    def _info(self, out: Array, with_oracle: bool) -> dict[str, Any]:
+        info = self.oracle_info.single() if with_oracle else {}
+        if self.simulator.regret:
+            info["regret"] = out[-2]
+        info["state"] = out[self.task.outputs : -3]
+        info["diverged"] = np.array(out.item(-1) > 0)
+        if self.render_mode == "human":
+            self._show()
+        return info
+
+    def render(self) -> Any:
+        """Return an RGB frame in "rgb_array" mode. In "human" mode every step draws itself."""
+        return self._frames()[0] if self.render_mode == "rgb_array" else None
+
+    def close(self) -> None:
+        """Close the window, if there is one."""
+        self._close_window()

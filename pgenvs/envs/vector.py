@@ -1,0 +1,149 @@
+"""The native vector env."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from .. import checks
+from ..checks import Array
+from ..kernels.noise import checked_seed, episode_keys
+from ..sensors.base import Moment
+from .common import METADATA, Common
+from .simulator import Report
+
+_NEVER = 2**62
+
+
+class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
+    """Many lanes of a plant. `gym.make_vec` passes its keywords here.
+
+    Args:
+        problem: The name in the id, such as "LQR".
+        num_envs: The number of lanes.
+        max_episode_steps: When episodes are truncated; -1 or None for never.
+        autoreset_mode: An `AutoresetMode`, or its value.
+        render_mode: "rgb_array" or "human".
+        options: As for `PlantEnv`. `K` may be a stack with a gain per lane.
+
+    Attributes:
+        final: The moment just before the latest same-step autoreset.
+    """
+
+    metadata = METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self,
+        problem: str = "LQR",
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.num_envs = checks.count("num_envs", num_envs)
+        endless = max_episode_steps in (None, -1)
+        self.max_episode_steps = None if endless else checks.count("max_episode_steps", max_episode_steps)
+        modes = [mode.value for mode in AutoresetMode]
+        self.autoreset_mode = AutoresetMode(checks.choice("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes))
+        self._build(problem, self.num_envs, render_mode, options)
+        self.metadata["autoreset_mode"] = self.autoreset_mode
+        self.single_observation_space, self.single_action_space = self.task.spaces()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.final: Moment
+        self._finished: Array | None = None
+        self._calm = 0  # How many steps can be taken before some lane is truncated.
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start episodes.
+
+        Args:
+            seed: One seed, or one per lane; lane i then runs as a single env with seed[i] would.
+            options: `x0` (one state or one per lane), `reset_mask`, and the arguments of `set_gain`.
+        """
+        options, lanes = options or {}, self.num_envs
+        mask, keys = options.get("reset_mask"), None
+        if mask is not None:
+            mask = np.array(mask)
+            if mask.shape != (lanes,) or mask.dtype != bool:
+                raise ValueError(f"reset_mask must be {lanes} bools; got {mask.dtype} of shape {mask.shape}.")
+            if self._keyed_from is None and not mask.all():
+                raise gym.error.ResetNeeded("Reset every lane once before using reset_mask.")
+        if np.ndim(seed):
+            if len(seed) != lanes:
+                raise ValueError(f"seed must be one seed or {lanes} of them; got {len(seed)}.")
+            keys = np.concatenate([episode_keys(checked_seed(each)) for each in seed])
+        self.task.starts(options.get("x0"), lanes)
+        self.oracle_info.take_options(options, ("x0", "reset_mask"))
+        seed = None if seed is None or keys is not None else checked_seed(seed)
+        super().reset(seed=seed)
+        if (seed := self._fresh_seed(seed)) is not None and keys is None:
+            keys = episode_keys(seed, np.arange(lanes))
+        report = self._restart(mask, keys, options.get("x0"))
+        return report.observations, self._info(report, self.oracle_info.on_reset)
+
+    def _restart(self, mask: Array | None, keys: Array | None = None, x0: Any = None) -> Report:
+        report = self.simulator.report(self.simulator.restart(keys, mask, x0))
+        left = None if mask is None or self._finished is None else self._finished & ~mask
+        self._finished = left if left is not None and left.any() else None
+        self._calm = (self.max_episode_steps or _NEVER) - int(self.simulator.clock()[1].max()) - 1
+        return report
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        """Apply actions (num_envs, inputs)."""
+        simulator, mode, finished = self.simulator, self.autoreset_mode, self._finished
+        if self._keyed_from is None:
+            raise gym.error.ResetNeeded("Call envs.reset() before envs.step().")
+        if finished is not None and mode is AutoresetMode.DISABLED:
+            raise gym.error.ResetNeeded('Some lanes have finished. Call reset(options={"reset_mask": done}).')
+        report = simulator.report(simulator.step(actions))
+        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        self._calm -= 1
+        if finished is not None:
+            report.rewards[finished] = report.regrets[finished] = 0
+            report = self._restart(finished)._replace(rewards=report.rewards, regrets=report.regrets)
+        if self._calm < 0:
+            keys, steps = simulator.clock()
+            truncated = steps >= (self.max_episode_steps or _NEVER)
+        info, observations = self._info(report, self.oracle_info.on_step), report.observations
+        if self._calm < 0 and truncated.any():
+            if mode is AutoresetMode.SAME_STEP:
+                self.final = Moment(report.states, keys, steps)
+                after = self._restart(truncated)._replace(regrets=np.where(truncated, 0.0, report.regrets))
+                final = {key: truncated.copy() if key[0] == "_" else value for key, value in info.items()}
+                info = self._info(after, self.oracle_info.on_step)
+                info |= {"final_obs": per_lane(observations[truncated], truncated), "final_info": final}
+                info |= {"_final_obs": truncated.copy(), "_final_info": truncated.copy()}
+                observations = after.observations
+            else:
+                self._finished = truncated.copy()
+        return observations, report.rewards, terminated, truncated, info
+
+    def _info(self, report: Report, with_oracle: bool) -> dict[str, Any]:
+        info = self.oracle_info.batched(self.num_envs) if with_oracle else {}
+        if self.simulator.regret:
+            info["regret"] = report.regrets
+        info["state"], info["diverged"] = report.states, report.diverged
+        everywhere = np.ndarray(self.num_envs, bool, bytes(bytearray(b"\1\1")), 0, (0,))
+        info.update({"_" + key: everywhere for key in info})
+        if self.render_mode == "human":
+            self._show()
+        return info
+
+    def render(self) -> Any:
+        """Return an RGB frame per lane in "rgb_array" mode."""
+        return tuple(self._frames()) if self.render_mode == "rgb_array" else None
+
+    def close_extras(self, **kwargs: Any) -> None:
+        """Close the window, if there is one."""
+        self._close_window()
+
+
+def per_lane(rows: Array, mask: Array) -> Array:
+    """Return Gymnasium's form of `final_obs`: an object array with a row where the mask is set, else None."""
+    objects = np.full(len(mask), None)
+    objects[mask] = np.fromiter(rows, object, len(rows))
+    return objects

@@ -1,0 +1,1 @@
+"""Compiled building blocks: the decorator, matrix products, elementary functions, noise and threads."""

@@ -1,0 +1,87 @@
+"""How pgenvs compiles: one set of flags, a disk cache that cannot go stale, and calls by address.
+
+The simulator reaches a plant through the address of its compiled functions. So the simulator compiles
+once for all plants, and stays in Numba's disk cache, which misses when a function is an argument.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic as numba_intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# "contract" alone: it allows fused multiply-add and leaves NaN, inf and the order of sums as written.
+FLAGS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+# Kernels get their memory from the caller, which frees them from reference counting.
+KERNEL_FLAGS = FLAGS | {"_nrt": False}
+
+_ROWS = types.float64[:, ::1]
+LANE_SIGNATURE = types.int64(types.float64[::1], _ROWS, _ROWS, _ROWS, _ROWS)
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    """Hash every file whose kernels a kernel in `folder` may call."""
+    sources = (path.read_bytes() for place in (folder, Path(__file__).parent) for path in sorted(place.glob("*.py")))
+    callees = (source for source in sources if b"@helper" in source or b"@inline" in source)
+    return hashlib.sha256(b"".join(callees)).hexdigest()[:10]
+
+
+def _cached(compiler: Callable[..., Any], function: Any, **flags: Any) -> Any:
+    # Numba names its cache files after the function, and would not notice a change in a callee's file.
+    function = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    function.__qualname__ = f"{function.__name__}_{_digest(Path(function.__code__.co_filename).parent)}"
+    try:
+        return compiler(cache=True, **flags)(function)
+    except RuntimeError:  # No folder is writable.
+        return compiler(**flags)(function)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It releases the GIL and cannot allocate."""
+    return cast(F, _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True, **KERNEL_FLAGS))
+
+
+def helper(function: F) -> F:
+    """Compile a function that only other kernels call."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **KERNEL_FLAGS)(function))
+
+
+def inline(function: F) -> F:
+    """Compile a small helper into its callers, so that their loops over lanes vectorise."""
+    flags = KERNEL_FLAGS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(forceinline=True, **flags)(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`, with a type."""
+    return cast(Callable[..., Any], numba_intrinsic(definition))
+
+
+@functools.cache
+def _lane_function(function: Callable[..., int]) -> Any:
+    return _cached(functools.partial(numba.cfunc, LANE_SIGNATURE), function, **KERNEL_FLAGS)
+
+
+def address_of(function: Any) -> int:
+    """Return where `function(parameters, x, u, z, out) -> status` lives in this process, once compiled."""
+    return int((function if hasattr(function, "address") else _lane_function(function)).address)
+
+
+@intrinsic
+def call(typing: Any, address: Any, parameters: Any, x: Any, u: Any, z: Any, out: Any) -> Any:
+    """Call the lane function at `address`, from compiled code."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [context.get_value_type(t) for t in LANE_SIGNATURE.args])
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.int64(types.int64, *LANE_SIGNATURE.args), generate

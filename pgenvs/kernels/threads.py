@@ -1,0 +1,62 @@
+"""Split a kernel's work over the cores.
+
+Numba's own `parallel=True` kills forked workers and resets torch's thread count, so kernels release the
+GIL and run on plain threads.
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from ..checks import count
+
+# Waking a thread takes about 50 µs, so shorter work stays on the caller's.
+_WORTH_A_THREAD_NS = 200_000
+
+_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_num_threads(threads: int) -> int:
+    """Set how many threads large batches use, and return the previous number. Results do not change."""
+    global _threads
+    previous, _threads = _threads, count("threads", threads)
+    return previous
+
+
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """A forked child inherits no threads, so each process has its own pool."""
+    return ThreadPoolExecutor(threads - 1, "pgenvs")
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def split(function: Callable[..., int], items: int, nanoseconds: float, *arguments: Any, blas: bool = False) -> int:
+    """Run `function(first, last, *arguments)` over `range(items)`, and return its largest status.
+
+    Args:
+        function: A kernel.
+        items: How many independent pieces of work there are.
+        nanoseconds: A rough estimate of the time that all of them take.
+        arguments: Passed on.
+        blas: Whether BLAS would start threads of its own, which would fight with ours.
+    """
+    if items == 1:
+        return function(0, 1, *arguments)
+    parts = min(_threads, items, int(nanoseconds // (_WORTH_A_THREAD_NS / 2)))
+    with _libraries().limit(limits=1) if blas else contextlib.nullcontext():
+        if parts < 2:
+            return function(0, items, *arguments)
+        own, *others = itertools.pairwise(items * part // parts for part in range(parts + 1))
+        pool = _pool(os.getpid(), _threads)
+        futures = [pool.submit(function, *span, *arguments) for span in others]
+        return max(function(*own, *arguments), *(future.result() for future in futures))

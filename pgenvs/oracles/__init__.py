@@ -1,0 +1,1 @@
+"""Exact answers, as pure functions of a plant and a controller."""

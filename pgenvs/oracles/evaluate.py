@@ -1,0 +1,116 @@
+"""Run the compiled equations on a stack of gains, and settle the cases that they find doubtful."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.threads import split
+from . import equations, lyapunov
+from .controllers import System
+from .equations import COST, FINITE, SCALARS, SCALED, SOURCE, STABLE, STAGE, Work
+from .lyapunov import DOUBTFUL, INFINITE, SOLVED
+
+
+class Sums(NamedTuple):
+    """Results for a stack. The columns of `scalars` are named in `equations`."""
+
+    P: Array
+    Sigma: Array
+    grad: Array
+    scalars: Array
+
+
+class Evaluator:
+    """Evaluates static gains on one system. It is safe to share between threads."""
+
+    def __init__(self, system: System, gamma: float) -> None:
+        self.system, self.gamma = system, gamma
+        self._n, self._m = system.B.shape
+        self._nanoseconds = 3000 + self._n**3 / 2
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evaluator, (self.system, self.gamma)
+
+    @property
+    def _work(self) -> Work:
+        if not hasattr(self._local, "work"):
+            self._local.work = Work.like(self.system)
+        work: Work = self._local.work
+        return work
+
+    def _empty(self, gains: Array) -> Sums:
+        count, dtype = len(gains), gains.dtype
+        square = (count, self._n, self._n)
+        return Sums(
+            np.zeros(square, dtype),
+            np.zeros(square, dtype),
+            np.zeros(gains.shape, dtype),
+            np.zeros((count, SCALARS + self._m), dtype),
+        )
+
+    def _stationary(self, first: int, last: int, gains: Array, std: Array, h: float, given: bool, out: Sums) -> int:
+        return equations.stationary(first, last, self.system, gains, std, self.gamma, h, given, self._work, *out)
+
+    def stationary(self, gains: Array, std: Array, h: float) -> Sums:
+        """Evaluate gains (count, m, p) over an infinite horizon, with noise of total weight h."""
+        out, count = self._empty(gains), len(gains)
+        if split(self._stationary, count, count * self._nanoseconds, gains, std, h, False, out, blas=self._n > 48) == DOUBTFUL:
+            for g in np.flatnonzero(out.scalars[:, FINITE] == DOUBTFUL).tolist():
+                self._stationary(g, g + 1, gains, std, h, True, out)  # Leaves this gain's equations behind.
+                solved = lyapunov.by_schur(*self._work.square[[SCALED, STAGE, SOURCE]])
+                if solved is None:
+                    _mark_infinite(out, g)
+                    out.scalars[g, STABLE] = INFINITE
+                else:
+                    out.P[g], out.Sigma[g] = solved
+                    self._stationary(g, g + 1, gains, std, h, True, out)
+            self._settle_stability(gains, out)
+        return out
+
+    def _finite(self, first: int, last: int, gains: Array, std: Array, horizon: int, out: Sums) -> int:
+        BPs = np.empty((horizon, self._m, self._n), gains.dtype)
+        return equations.finite(first, last, self.system, gains, std, self.gamma, self._work, BPs, *out)
+
+    def finite(self, schedules: Array, std: Array, horizon: int, final: Array | float = 0.0) -> Sums:
+        """Evaluate schedules (count, length, m, p) over `horizon` steps, after which the value is `final`."""
+        out, count = self._empty(schedules), len(schedules)
+        out.P[...] = final
+        nanoseconds = count * horizon * self._nanoseconds / 5
+        if split(self._finite, count, nanoseconds, schedules, std, horizon, out, blas=self._n > 48) == DOUBTFUL:
+            for g in np.flatnonzero(out.scalars[:, FINITE]):
+                _mark_infinite(out, g)
+            self._settle_stability(schedules[:, min(horizon, schedules.shape[1]) - 1], out)
+        return out
+
+    def schedule(self, gains: Array, std: Array, h: float) -> Sums:
+        """Evaluate gains (length, m, p) over an infinite horizon: the listed steps, then the last for ever."""
+        tail = self.stationary(gains[-1:], std, h)
+        steps = len(gains) - 1
+        forgets_start = self.gamma == 1 and h > 0
+        if steps and not forgets_start and tail.scalars[0, FINITE] == SOLVED:
+            head = self.finite(gains[None], std, steps, tail.P)
+            weight = self.gamma**steps
+            later = self.system._replace(M0=self._work.square[SOURCE].copy())
+            tail = Evaluator(later, self.gamma).stationary(gains[-1:], std, h * weight)
+            head.grad[0, -1] = tail.grad[0]
+            tail.scalars[0, COST] += head.scalars[0, COST]
+            tail.scalars[0, SCALARS:] += head.scalars[0, SCALARS:]
+            return Sums(head.P, head.Sigma + tail.Sigma, head.grad, tail.scalars)
+        grad = np.full((1, *gains.shape), 0.0 if tail.scalars[0, FINITE] == SOLVED else np.inf)
+        grad[0, -1] = tail.grad[0]
+        return tail._replace(grad=grad)
+
+    def _settle_stability(self, gains: Array, out: Sums) -> None:
+        A, B, C = self.system[:3]
+        for g in np.flatnonzero(out.scalars[:, STABLE] == DOUBTFUL):
+            with np.errstate(over="ignore", invalid="ignore"):
+                loop = (A - B @ gains[g] @ C).real
+            out.scalars[g, STABLE] = SOLVED if lyapunov.is_stable(loop) else INFINITE
+
+
+def _mark_infinite(out: Sums, g: Any) -> None:
+    out.P[g] = out.Sigma[g] = out.grad[g] = out.scalars[g, COST] = out.scalars[g, SCALARS:] = np.inf
+    out.scalars[g, FINITE] = INFINITE

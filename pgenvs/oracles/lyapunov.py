@@ -1,0 +1,206 @@
+"""The pair of Lyapunov equations P = Q + LᵀPL and Σ = M + LΣLᵀ.
+
+Squaring solves both from the same powers of L, and settles stability on the way. It can lose digits on a
+strongly non-normal L, so it checks itself, and hands what it cannot vouch for to a Schur solver.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from ..checks import Array
+from ..kernels.blas import copy, mul, mul_t, t_mul
+from ..kernels.jit import helper, kernel
+
+SOLVED, INFINITE, DOUBTFUL = 0, 1, 2
+
+_EPS = float(np.finfo(float).eps)
+# An answer must keep this relative accuracy when L changes by round-off.
+_LEAST_ACCURACY = 1e-4
+# Residuals in extended precision get no help from BLAS, so only up to this size.
+_EXTENDED_SIZE = 128
+
+
+class PrecisionError(ValueError):
+    """The answer depends on digits that float64 does not have."""
+
+
+@helper
+def square_up(L: Array, P: Array, Sigma: Array, work: Array, sums: bool) -> int:
+    """Square L until it vanishes or surely grows. With `sums`, turn P = Q and Sigma = M into the solutions."""
+    n = len(L)
+    power, spare = work[0], work[1]
+    copy(L, power)
+    for _ in range(36):
+        size, trace = 0.0, 0.0
+        for i in range(n):
+            trace += power[i, i].real
+            for j in range(n):
+                entry = power[i, j].real
+                size += entry * entry
+        if size < 1e-18:
+            return SOLVED
+        # |trace| ≤ n·ρ, and a power that is not huge beside its trace was computed accurately.
+        if abs(trace) > 2 * n:
+            return INFINITE if size < 1e8 * n * n else DOUBTFUL
+        if not size < 1e150:
+            return DOUBTFUL
+        if n > 32:  # Far from the diagonal, powers of a banded matrix sink into slow subnormal numbers.
+            for i in range(n * n):
+                power.flat[i] = 0.0 if abs(power.flat[i].real) < 1e-100 else power.flat[i]
+        if sums:
+            mul(1.0, P, power, 0.0, spare)
+            t_mul(1.0, power, spare, 1.0, P)
+            mul(1.0, power, Sigma, 0.0, spare)
+            mul_t(1.0, spare, power, 1.0, Sigma)
+        if size < 1e-9:  # The next power is below 1e-9, so its terms are below round-off.
+            return SOLVED
+        mul(1.0, power, power, 0.0, spare)
+        power, spare = spare, power
+    return DOUBTFUL
+
+
+@helper
+def _small(residual: Array, X: Array) -> bool:
+    """Judge each entry of X − residual in the units of its own row and column."""
+    n = len(X)
+    tolerance = (4e-15 * (n + 4)) ** 2
+    for i in range(n):
+        for j in range(n):
+            error = (residual[i, j] - X[i, j]).real
+            if not error * error <= tolerance * abs(X[i, i].real * X[j, j].real) + 1e-200:
+                return False
+    return True
+
+
+@kernel
+def by_squaring(L: Array, Q: Array, M: Array, P: Array, Sigma: Array, work: Array) -> int:
+    """Solve the pair into P and Sigma, with `work` of shape (2, n, n), and return a status."""
+    copy(Q, P)
+    copy(M, Sigma)
+    status = square_up(L, P, Sigma, work, len(L) > 0)
+    if status != SOLVED:
+        return status
+    spare, again = work[0], work[1]
+    copy(Q, again)
+    mul(1.0, P, L, 0.0, spare)
+    t_mul(1.0, L, spare, 1.0, again)
+    if not _small(again, P):
+        return DOUBTFUL
+    copy(M, again)
+    mul(1.0, L, Sigma, 0.0, spare)
+    mul_t(1.0, spare, L, 1.0, again)
+    # A small residual means a small error only if the cost is well conditioned.
+    cost, spread = 0.0, 0.0
+    for i in range(len(L)):
+        spread += math.sqrt(abs(P[i, i].real * Sigma[i, i].real))
+        for j in range(len(L)):
+            cost += (P[i, j] * M[i, j]).real
+    return SOLVED if _small(again, Sigma) and spread * spread <= 1e5 * len(L) * abs(cost) else DOUBTFUL
+
+
+def extended(M: Array) -> Array:
+    """Return M in extended precision, where that is affordable."""
+    return M.astype(np.longdouble) if len(M) <= _EXTENDED_SIZE else M
+
+
+class Schur:
+    """A balanced complex Schur form of L, which solves X = Q + LᵀXL and X = M + LXLᵀ."""
+
+    def __init__(self, L: Array) -> None:
+        self.L = L
+        balanced, (scale, _) = scipy.linalg.matrix_balance(L, permute=False, separate=True)
+        self.units = np.outer(scale, scale)
+        self.T, self.U = scipy.linalg.rsf2csf(*scipy.linalg.schur(balanced))
+        self.radius = float(np.abs(np.diag(self.T)).max())
+
+    def _once(self, right: Array, transposed: bool) -> Array:
+        # Y = G + T·Y·Tᴴ, one column at a time. Reversing the order makes Tᴴ upper triangular too.
+        T, U = (self.T.conj().T[::-1, ::-1], self.U[:, ::-1]) if transposed else (self.T, self.U)
+        units = 1 / self.units if transposed else self.units
+        T, Y = np.asfortranarray(T), np.asfortranarray(U.conj().T @ (right / units) @ U)
+        eye = np.eye(len(T), order="F")
+        for j in reversed(range(len(T))):
+            known = Y[:, j] + T @ (Y[:, j + 1 :] @ T[j, j + 1 :].conj())
+            Y[:, j] = scipy.linalg.solve_triangular(eye - T[j, j].conj() * T, known, check_finite=False)
+        X: Array = (U @ Y @ U.conj().T).real * units
+        return (X + X.T) / 2
+
+    def solve(self, right: Array, *, transposed: bool) -> Array:
+        """Solve X = right + LᵀXL if `transposed`, else X = right + LXLᵀ, and refine the result."""
+        X = self._once(right, transposed)
+        L = extended(self.L.T if transposed else self.L)
+        for _ in range(2 if L.dtype != self.L.dtype else 0):
+            X = X + self._once((right - extended(X) + L @ X @ L.T).astype(float), transposed)
+        return X
+
+
+def _nudged(L: Array) -> list[Schur]:
+    """Return the Schur forms of L and of two neighbours that differ from it by round-off."""
+    signs = np.random.default_rng(0).choice([-2 * _EPS, 2 * _EPS], (2, *L.shape))
+    return [Schur(L), *(Schur(L * (1 + sign)) for sign in signs)]
+
+
+def _inside(forms: list[Schur]) -> bool:
+    """Say whether ρ < 1. A loop within round-off of the unit circle counts as unstable."""
+    radii, n = [form.radius for form in forms], len(forms[0].L)
+    scatter = max(radii) - min(radii)
+    if max(radii) + 4 * scatter < 1 - 8 * n * _EPS:
+        return True
+    if scatter < 1e-4 or min(radii) - 10 * scatter > 1 or abs(np.trace(forms[0].L)) > n * (1 - 1e-9):
+        return False
+    raise PrecisionError(
+        f"float64 cannot tell whether this loop is stable: round-off moves its spectral radius between "
+        f"{min(radii):.4g} and {max(radii):.4g}. Use better conditioned state coordinates."
+    )
+
+
+def is_stable(L: Array) -> bool:
+    """Say whether ρ(L) < 1."""
+    return bool(np.isfinite(L).all()) and _inside(_nudged(L))
+
+
+def _relative(change: Array, X: Array) -> float:
+    scale = np.sqrt(np.abs(np.diag(X)) + 1e-14 * np.abs(X).max() + 1e-300)
+    return float(np.abs(change / np.outer(scale, scale)).max())
+
+
+def by_schur(L: Array, Q: Array, M: Array) -> tuple[Array, Array] | None:
+    """Return P and Σ, or None if they are infinite. Tiny imaginary parts are carried as derivatives.
+
+    Raises:
+        PrecisionError: If round-off in L would change the answer.
+    """
+    if not all(np.isfinite(X).all() for X in (L, Q, M)) or not _inside(forms := _nudged(L.real)):
+        return None
+    form, neighbour = forms[:2]
+    P, Sigma = form.solve(Q.real, transposed=True), form.solve(M.real, transposed=False)
+    change = max(
+        _relative(neighbour.solve(Q.real, transposed=True) - P, P),
+        _relative(neighbour.solve(M.real, transposed=False) - Sigma, Sigma),
+    )
+    if not change < _LEAST_ACCURACY:
+        raise PrecisionError(
+            f"float64 cannot give the cost of this loop (spectral radius {form.radius:.15g}): round-off "
+            f"changes it by a share of {change:.1g}. Use better conditioned state coordinates."
+        )
+    if np.iscomplexobj(L):
+        P = P + 1j * form.solve((Q + L.T @ P @ L).imag, transposed=True)
+        Sigma = Sigma + 1j * form.solve((M + L @ Sigma @ L.T).imag, transposed=False)
+    return P, Sigma
+
+
+def solve_value(L: Array, Q: Array) -> Any:
+    """Return X with X = Q + LᵀXL for any symmetric Q, or None if ρ(L) ≥ 1."""
+    L, Q, n = np.ascontiguousarray(L), np.ascontiguousarray(Q), len(L)
+    if n > _EXTENDED_SIZE:
+        X, status = np.empty((n, n)), np.empty((3, n, n))
+        # Shifting Q to be definite lets squaring judge its own residual.
+        shift = np.diag(np.abs(Q).sum(axis=1))
+        Y = np.empty((n, n))
+        if all(by_squaring(L, right, np.eye(n), out, status[0], status[1:]) == SOLVED for right, out in ((Q + shift, X), (shift, Y))):
+            return X - Y
+    form = Schur(L)
+    return form.solve(Q, transposed=True) if form.radius < 1 else None

@@ -1,0 +1,200 @@
+"""The Riccati equation P = Q + AᵀPA − GᵀH⁻¹G, with H = R + BᵀPB and G = Nᵀ + BᵀPA.
+
+Any stabilising gain is a valid start for Newton's method, which then converges to the stabilising solution.
+So a quick solver only has to stabilise; Newton's steps supply the digits.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from ..checks import Array
+from .lyapunov import PrecisionError, extended, solve_value
+
+
+class Solution(NamedTuple):
+    """The value matrix, the gain K = H⁻¹G, and H."""
+
+    P: Array
+    K: Array
+    H: Array
+
+
+class Wording(NamedTuple):
+    """How errors name the problem, which may be control or its dual, filtering."""
+
+    hidden: str
+    marginal: str
+    singular: str
+
+
+CONTROL = Wording(
+    "(A, B) is not stabilisable: the inputs cannot reach the mode at {mode}. Change A or B.",
+    "There is no stabilising optimum: the mode at {mode} lies on the unit circle and costs nothing. "
+    "Give it weight in Q.",
+    "The optimal gain is not unique: R + BᵀPB is singular. Give every input weight in R.",
+)
+FILTER = Wording(
+    "(A, C) is not detectable: the sensors cannot see the mode at {mode}. Change A or C.",
+    "There is no stable Kalman filter: the mode at {mode} lies on the unit circle and no noise drives it. "
+    "Give it noise in W.",
+    "The Kalman gain is not unique: V + CΠCᵀ is singular. Give every sensor noise in V.",
+)
+
+
+def solve_scaled(H: Array, G: Array) -> Array:
+    """Return a least-squares solution of HX = G for semidefinite H, whatever the units of its rows."""
+    scale = np.sqrt(np.abs(np.diag(H)))[:, None]
+    scale[scale == 0] = 1
+    X: Array = np.linalg.lstsq(H / (scale * scale.T), G / scale, rcond=1e-14)[0] / scale
+    return X
+
+
+def improve(A: Array, B: Array, R: Array, N: Array, P: Array) -> Solution:
+    """Return the gain that is best for one step, when the value afterwards is P."""
+    BP = B.T @ P
+    H = R + BP @ B
+    return Solution(P, solve_scaled(H, N.T + BP @ A), H)
+
+
+def stage_and_loop(A: Array, B: Array, Q: Array, R: Array, N: Array, K: Array) -> tuple[Array, Array]:
+    """Return the cost matrix and the dynamics of the loop u = −Kx."""
+    NK = N @ K
+    return Q + K.T @ R @ K - NK - NK.T, A - B @ K
+
+
+def _doubling(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
+    """Double the horizon until the value stops changing. It needs only products and LU factors."""
+    RN, RB = np.linalg.solve(R, N.T), np.linalg.solve(R, B.T)
+    A, G, P = A - B @ RN, B @ RB, Q - N @ RN
+    for _ in range(50):
+        WA, WG = np.hsplit(np.linalg.solve(np.eye(len(A)) + G @ P, np.hstack([A, G])), 2)
+        change = A.T @ P @ WA
+        A, G, P = A @ WA, G + A @ WG @ A.T, P + (change + change.T) / 2
+        A[np.abs(A) < 1e-100] = 0
+        if not np.any(np.abs(np.diag(change)) > 1e-9 * np.abs(np.diag(P))):
+            break
+    return P
+
+
+def _starts(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Iterator[Array]:
+    """Yield gains that may stabilise, cheapest first."""
+    # The last start weights everything, so it stabilises whenever anything does.
+    heavier = Q + (np.abs(Q).max() or 1) * np.eye(len(Q)), R + (np.abs(R).max() or 1) * np.eye(len(R))
+    for solver, (Q_, R_) in ((_doubling, (Q, R)), (_qz, (Q, R)), (_doubling, heavier)):
+        with contextlib.suppress(np.linalg.LinAlgError, ValueError):
+            if np.isfinite(P := solver(A, B, Q_, R_, N)).all():
+                yield improve(A, B, R_, N, P).K
+
+
+def _qz(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
+    P: Array = scipy.linalg.solve_discrete_are(A, B, Q, R, s=N)
+    return P
+
+
+def _newton(A: Array, B: Array, Q: Array, R: Array, N: Array, K: Array) -> Solution | None:
+    """Refine by policy iteration, each step solving for the correction to P. None if it cannot converge."""
+    P, previous = np.zeros_like(A), np.inf
+    for _ in range(100):
+        stage, L = stage_and_loop(*map(extended, (A, B, Q, R, N)), K)
+        residual = (stage + L.T @ P @ L - P).astype(float)
+        change = solve_value(L.astype(float), (residual + residual.T) / 2)
+        if change is None or not np.isfinite(change).all():
+            return None
+        P = P + (change + change.T) / 2
+        solution = improve(A, B, R, N, P)
+        K, size = solution.K, np.abs(change).max() / (np.abs(P).max() or 1)
+        if size < 1e-13 or previous / 1.2 < size < 1e-6:
+            return solution
+        previous = size
+    return None
+
+
+def _format(mode: complex) -> str:
+    return f"{mode.real:.6g}" if abs(mode.imag) < 1e-7 else f"{mode.real:.6g} ± {abs(mode.imag):.6g}j"
+
+
+def _least_reached(A: Array, B: Array, modes: Array) -> tuple[float, complex]:
+    """Return the smallest margin of the Hautus test over these modes, and its mode."""
+    A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
+    B = B / scale[:, None]
+    B = B / np.maximum(np.linalg.norm(B, axis=0), 1e-300)
+    if len(modes) > 20:  # An SVD for each would take too long: try those whose left vectors miss B most.
+        values, vectors = np.linalg.eig(A.T)
+        reach = np.linalg.norm(B.T @ vectors, axis=0) + 1e9 * (np.abs(values) < np.abs(modes).min() - 1e-9)
+        modes = values[np.argsort(reach)[:3]]
+    margins = [scipy.linalg.svdvals(np.hstack([A - mode * np.eye(len(A)), B]))[-1] / abs(mode) for mode in modes]
+    return min(zip(margins, modes, strict=True), key=lambda pair: pair[0], default=(np.inf, 0j))
+
+
+def _diagnose(A: Array, B: Array, Q: Array, R: Array, N: Array, wording: Wording, gamma: float) -> None:
+    """Raise the error that names a mode which rules out a stabilising optimum, if there is one."""
+    modes = np.linalg.eigvals(A)
+    margin, mode = _least_reached(A, B, modes[np.abs(modes) > 1 - 1e-12])
+    if margin < 1e-11:
+        raise ValueError(wording.hidden.format(mode=_format(mode / gamma**0.5)))
+    RN = solve_scaled(R, N.T)
+    free, weight = A - B @ RN, Q - N @ RN
+    modes = np.linalg.eigvals(free)
+    modes = modes[np.abs(np.abs(modes) - 1) < 1e-7]
+    weight[np.abs(weight) < 1e-14 * np.abs(Q)] = 0
+    margin, mode = _least_reached(free.T, weight, modes / np.abs(modes))
+    if margin < 1e-13:
+        raise ValueError(wording.marginal.format(mode=_format(mode / gamma**0.5)))
+
+
+def solve(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, wording: Wording = CONTROL) -> Solution:
+    """Return the stabilising solution, with A and B scaled by √gamma.
+
+    Raises:
+        ValueError: If there is none, naming the mode at fault.
+    """
+    A, B = A * gamma**0.5, B * gamma**0.5
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", scipy.linalg.LinAlgWarning)
+        for attempt, K in enumerate(_starts(A, B, Q, R, N)):
+            solution = _newton(A, B, Q, R, N, K)
+            # Round-off can fake a solution with a pole that hugs the unit circle or with an enormous P.
+            if attempt == 0 or solution is not None:
+                slow = solution is None or not _decays(A - B @ solution.K)
+                if slow or len(A) <= 128:
+                    _diagnose(A, B, Q, R, N, wording, gamma)
+            if solution is not None:
+                scale = np.sqrt(np.diag(solution.H))
+                if not scale.all() or np.linalg.eigvalsh(solution.H / np.outer(scale, scale))[0] < 1e-14:
+                    raise ValueError(wording.singular)
+                return solution
+        _diagnose(A, B, Q, R, N, wording, gamma)
+    raise PrecisionError(
+        "float64 cannot give a stabilising solution of this Riccati equation: a mode is almost out of reach, "
+        "or the optimal loop has a pole on the unit circle. Rescale the plant, or add weight or noise."
+    )
+
+
+def _decays(L: Array) -> bool:
+    """Say whether the loop dies out within 65,536 steps."""
+    for _ in range(16):
+        L = L @ L
+        L[np.abs(L) < 1e-100] = 0
+        if np.abs(L).max() < 1e-6:
+            return True
+    return False
+
+
+def backwards(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float, horizon: int) -> list[Solution]:
+    """Return each step's optimal gain over a finite horizon, with the value P of the step after it."""
+    A, B, P, steps = A * gamma**0.5, B * gamma**0.5, np.zeros_like(A), []
+    with np.errstate(over="ignore", invalid="ignore"):
+        while len(steps) < horizon:
+            steps.append(improve(A, B, R, N, P))
+            stage, L = stage_and_loop(A, B, Q, R, N, steps[-1].K)
+            P = stage + L.T @ P @ L
+            if not np.isfinite(P).all():
+                raise PrecisionError(f"The optimal cost over {horizon} steps overflows float64.")
+            if np.array_equal(P := (P + P.T) / 2, steps[-1].P):
+                steps += steps[-1:] * (horizon - len(steps))
+    return steps[::-1]

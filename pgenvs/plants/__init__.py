@@ -1,0 +1,1 @@
+"""What is simulated: dynamics, sensor and cost, each written once for a batch of lanes."""

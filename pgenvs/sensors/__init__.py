@@ -1,0 +1,1 @@
+"""Cameras, lidar and stacked measurements, for a batch of lanes."""
