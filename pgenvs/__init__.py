@@ -3,9 +3,9 @@
 Importing it registers the environments. Everything else loads on first use.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from .lazy import loader
 from .registry import register_all
 
 if TYPE_CHECKING:
@@ -42,32 +42,23 @@ __all__ = [
     "wrappers",
 ]
 
-_HOMES = {
-    "audit.critic": ("audit_critic",),
-    "audit.gap": ("optimality_gap",),
-    "audit.gradient": ("audit_gradient",),
-    "audit.reference": ("reference_controller", "reference_gradient", "score"),
-    "envs.rollout": ("rollout",),
-    "kernels.threads": ("set_num_threads",),
-    "oracles.controllers": ("DynamicController", "HistoryController", "TimeVaryingGain"),
-    "oracles.lyapunov": ("PrecisionError",),
-    "oracles.oracle": ("Oracle",),
-    "plants.linear": ("LinearPlant",),
-    "plants.sources": ("load_plant",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("agents", "wrappers"):
-        return importlib.import_module(f"{__name__}.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{home}"), name))
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "agents"]
-
+__getattr__ = loader(
+    __name__,
+    {
+        "agents": "agents",
+        "audit.critic": "audit_critic",
+        "audit.gap": "optimality_gap",
+        "audit.gradient": "audit_gradient",
+        "audit.reference": "reference_controller reference_gradient score",
+        "envs.rollout": "rollout",
+        "kernels.threads": "set_num_threads",
+        "oracles.controllers": "DynamicController HistoryController TimeVaryingGain",
+        "oracles.lyapunov": "PrecisionError",
+        "oracles.oracle": "Oracle",
+        "plants.linear": "LinearPlant",
+        "plants.sources": "load_plant",
+        "wrappers": "wrappers",
+    },
+)
 
 register_all()

@@ -14,7 +14,7 @@ from ..plants.linear import LinearPlant
 from ..sensors.base import Moment
 from .info import OracleInfo
 from .simulator import Simulator
-from .task import make_task
+from .task import Task, make_task
 
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": 20}
 _RENDER_SIZE = 400
@@ -30,11 +30,11 @@ class Common:
 
     np_random: np.random.Generator
 
-    def _build(self, problem: str, lanes: int | None, render_mode: str | None, options: dict[str, Any]) -> None:
+    def _build(self, problem: str | Task, lanes: int | None, render_mode: str | None, options: dict[str, Any]) -> None:
         if render_mode is not None:
             checks.choice("render_mode", render_mode, METADATA["render_modes"])
         mode, K = options.pop("oracle", None), options.pop("K", None)
-        self.task = make_task(problem, options)
+        self.task = problem if isinstance(problem, Task) else make_task(problem, options)
         self.plant: Any = self.task.plant
         self.oracle_info = OracleInfo(self.task, mode, K, lanes)
         self.simulator = Simulator(self.task, lanes or 1, regret=mode != "off")

@@ -84,6 +84,15 @@ class Weighted:
         network = Network((columns - k) // feedback.history, rows - k, history=feedback.history, memory=k)
         return cls(network, -feedback.gain.reshape(-1, rows * columns), feedback.by_time, feedback.start)
 
+    def as_feedback(self, history: int = 1) -> Feedback | None:
+        """Return the linear controller that this is, if it is one, on an env that stacks `history` measurements."""
+        net = self.network
+        if net.hidden or net.bias or min(history, net.history) > 1:
+            return None
+        gain = -net.layers(self.weights)[0]
+        start = self.start if len(self.start) else np.zeros(net.memory)
+        return Feedback(gain if self.by_time or len(gain) > 1 else gain[0], history * net.history, start, self.by_time)
+
     def first_inputs(self, lanes: int) -> Array:
         """Return the network's inputs before an episode."""
         inputs = np.zeros((lanes, self.network.widths[0]))

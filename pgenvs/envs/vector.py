@@ -13,6 +13,7 @@ from ..kernels.noise import checked_seed, episode_keys
 from ..sensors.base import Moment
 from .common import METADATA, Common
 from .simulator import Report
+from .task import Task
 
 _NEVER = 2**62
 
@@ -21,7 +22,7 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
     """Many lanes of a plant. `gym.make_vec` passes its keywords here.
 
     Args:
-        problem: The name in the id, such as "LQR".
+        problem: The name in the id, such as "LQR", or the task of an existing env.
         num_envs: The number of lanes.
         max_episode_steps: When episodes are truncated; -1 or None for never.
         autoreset_mode: An `AutoresetMode`, or its value.
@@ -36,7 +37,7 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
 
     def __init__(
         self,
-        problem: str = "LQR",
+        problem: str | Task = "LQR",
         num_envs: int = 1,
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,

@@ -88,6 +88,8 @@ class Feedback(NamedTuple):
 def as_feedback(controller: Any, inputs: int, outputs: int) -> Feedback:
     """Check a controller against a plant's sizes."""
     why = "one row per input"
+    if isinstance(controller, Feedback):
+        return controller
     if not isinstance(controller, CONTROLLERS):
         return Feedback(checks.matrix("K", controller, (inputs, outputs), why, stack=True))
     if isinstance(controller, HistoryController):

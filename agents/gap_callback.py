@@ -1,0 +1,82 @@
+"""An SB3 callback that logs how far the policy and the critic are from the truth."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from pgenvs import checks
+from pgenvs.audit.critic import compare_values
+from pgenvs.audit.gap import linear_oracle, optimality_gap
+from pgenvs.checks import Array
+from pgenvs.envs.rollout import rollout
+from pgenvs.envs.sampler import Sampler
+from pgenvs.oracles.oracle import Oracle
+
+
+class GapCallback(BaseCallback):
+    """Logs `pgenvs/gap`, `pgenvs/linear_gap` and `pgenvs/critic_error` during any SB3 run on a linear env.
+
+    `gap` is the network's sampled regret. `linear_gap` is exact, for the gain that fits the network's actions
+    best. `critic_error` compares the critic with that gain's exact value under the model's discount: the RMS
+    error over the RMS value, each about its mean, since noise and entropy bonuses only add a constant. The
+    last two need an env that shows its state. Evaluation takes no training steps.
+
+    Args:
+        env: An id or env like the one being trained on. It is not stepped unless you have wrapped it.
+        every: Steps between evaluations.
+        episodes: Per evaluation.
+
+    Attributes:
+        history: A dict per evaluation, with "steps" and the three figures.
+    """
+
+    def __init__(self, env: Any, every: int = 2048, episodes: int = 64) -> None:
+        super().__init__()
+        self._sampler, self._episodes = Sampler(env), checks.count("episodes", episodes, 2)
+        self._plant, self._every = linear_oracle(self._sampler, "GapCallback").plant, checks.count("every", every)
+        self.history: list[dict[str, float]] = []
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps >= self._every + (self.history[-1]["steps"] if self.history else 0):
+            self._evaluate()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._evaluate()
+
+    def _seen(self, observations: Array) -> Any:
+        normaliser = self.model.get_vec_normalize_env()
+        return observations if normaliser is None else normaliser.normalize_obs(observations)
+
+    def _act(self, observations: Array) -> Array:
+        return self.model.predict(self._seen(observations), deterministic=True)[0]
+
+    def _evaluate(self) -> None:
+        env = self._sampler.env
+        figures = {"gap": float(optimality_gap(env, self._act, episodes=self._episodes).gap)}
+        if self._plant.sees_state and self._sampler.history == 1 and self._sampler.unwrapped.unchanged:
+            x = rollout(env, self._act, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True).observations
+            rows = x.reshape(-1, x.shape[-1])
+            K = -np.linalg.lstsq(np.column_stack([rows, np.ones(len(rows))]), self._act(rows))[0][:-1].T
+            figures["linear_gap"] = float(optimality_gap(env, K).gap)
+            if hasattr(self.model, "gamma"):
+                exact = Oracle(self._plant.replace(gamma=getattr(self.model, "gamma", 1.0))).values(K).value(x)
+                known = np.isfinite(exact).all()
+                figures["critic_error"] = compare_values(self._cost_to_go(rows).reshape(exact.shape), exact, True).error if known else np.inf
+        for name, value in figures.items():
+            self.logger.record(f"pgenvs/{name}", value)
+        self.history.append({"steps": self.num_timesteps, **figures})
+
+    def _cost_to_go(self, observations: Array) -> Array:
+        policy: Any = self.model.policy
+        seen = policy.obs_to_tensor(self._seen(observations))[0]
+        with torch.no_grad():
+            if hasattr(policy, "predict_values"):
+                values = policy.predict_values(seen)
+            else:
+                estimates = policy.critic(seen, policy._predict(seen, deterministic=True))
+                values = torch.cat(estimates, dim=1) if isinstance(estimates, tuple) else estimates.flatten(1)
+        rewards, normaliser = values.mean(dim=1).numpy().astype(float), self.model.get_vec_normalize_env()
+        return -(rewards if normaliser is None else normaliser.unnormalize_reward(rewards))

@@ -1,0 +1,148 @@
+"""Agents that fit linear-quadratic structure to all their transitions: LSPI, and identification with Riccati."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgenvs import checks
+from pgenvs.checks import Array
+from pgenvs.oracles import riccati
+
+from .features import quadratic, symmetric
+from .policy_agent import PolicyAgent
+
+MOST_VARIABLES = 64
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LeastSquares(PolicyAgent):
+    """Explores about its current gain, and regresses on z = [x; u], scaled to unit size.
+
+    Attributes:
+        episodes: Per update.
+        action_std: The exploration noise; by default it fills the action space.
+    """
+
+    episodes: int = 1
+    action_std: Any = None
+
+    def _setup(self) -> None:
+        task, name = self.sampler.unwrapped.task, type(self).__name__
+        self._n, self._m = self.sampler.observations, self.sampler.actions
+        flat = len(self.sampler.observation_space.shape) == 1
+        if not flat or self.sampler.unwrapped.sensors or (task and not getattr(task.plant, "sees_state", False)):
+            raise ValueError(f"{name} needs a linear env whose observation is the whole state, such as pgenvs/LQR-v0.")
+        if self._n + self._m > MOST_VARIABLES:
+            raise ValueError(f"{name} fits quadratics in at most {MOST_VARIABLES} states and inputs; got {self._n + self._m}.")
+        super()._setup()
+        if self.K is None:
+            raise ValueError(f"{name} needs a linear policy.")
+        checks.count("episodes", self.episodes)
+        self.std = checks.deviations("action_std", 5 * self.model.scale if self.action_std is None else self.action_std, self._m)
+        self._sums: dict[str, Array] = {}
+
+    def _exploration(self) -> Array:
+        return self.std
+
+    def _update(self) -> None:
+        batch = self._run(np.arange(self.episodes), std=self.std, record=True)
+        x, following = batch.observations[batch.alive].T, batch.path[:, 1:][batch.alive].T
+        u, space = batch.actions[batch.alive], self.sampler.action_space
+        u = (np.clip(u, space.low, space.high) if self.sampler.clips else u).T
+        # A state that stands exactly still has frozen, and the steps just before were far beyond normal play.
+        moving = (x != following).any(axis=0)
+        if not moving.any():
+            return
+        if not self._sums:
+            self._sums["units"] = np.concatenate([np.median(np.abs(x[:, moving]), axis=1), self.std]) + 1e-100
+        units = self._sums["units"][:, None]
+        z, following = np.concatenate([x, u])[:, moving] / units, following[:, moving] / units[: self._n]
+        for name, term in self._terms(z, batch.costs[batch.alive][moving], following).items():
+            self._sums[name] = self._sums.get(name, 0) + term
+        with contextlib.suppress(ValueError, np.linalg.LinAlgError):  # Too little data so far: keep exploring.
+            self.model.weights = -checks.real_array("K", units[self._n :] * self._solve() / units[: self._n].T).ravel()
+
+    def _terms(self, z: Array, costs: Array, following: Array) -> dict[str, Array]:
+        """Return this batch's part of the normal equations."""
+        raise NotImplementedError
+
+    def _solve(self) -> Array:
+        """Return the gain for the data so far, in scaled units."""
+        raise NotImplementedError
+
+    def _regress(self, gram: str, moments: str) -> Array:
+        G = self._sums[gram]
+        scale = np.sqrt(G.diagonal()) + 1e-300
+        if np.linalg.eigvalsh(G / np.outer(scale, scale))[0] < 1e-14:
+            raise ValueError("The data do not determine the fit yet.")
+        return riccati.solve_scaled(G, self._sums[moments])
+
+    def _arrays(self) -> dict[str, Array]:
+        return super()._arrays() | {f"sums.{name}": value for name, value in self._sums.items()}
+
+    def _restore(self, arrays: dict[str, Array]) -> None:
+        super()._restore(arrays)
+        self._sums = {name.removeprefix("sums."): value for name, value in arrays.items() if name.startswith("sums.")}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Identification(LeastSquares):
+    """The yardstick: fit A and B, and the cost's weights, by least squares, and solve the Riccati equation."""
+
+    def _terms(self, z: Array, costs: Array, following: Array) -> dict[str, Array]:
+        weight = 1 / (len(z) + np.sum(z * z, axis=0))
+        features, linear = quadratic(z) * weight, z * np.minimum(1, 1e4 * weight)
+        cost_terms = {"cost_gram": features @ features.T, "cost": features @ (costs * weight)[:, None]}
+        return {"gram": linear @ z.T, "next": linear @ following.T, **cost_terms}
+
+    def _solve(self) -> Array:
+        n, dynamics = self._n, self._regress("gram", "next").T
+        weights = symmetric(self._regress("cost_gram", "cost")[:, 0], n + self._m)
+        return riccati.solve(dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:], self.discount).K
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LSPI(LeastSquares):
+    """Least-squares policy iteration (Lagoudakis and Parr), with Q(x, u) = zᵀΘz + constant.
+
+    LSTD-Q solves Q(x, u) = c + γ·Q(x⁺, −Kx⁺) on all the data, and then K ← Θᵤᵤ⁻¹Θᵤₓ, until K settles. That is
+    valid only for a stabilising K, so the first one comes from fitted value iteration. It never forms A or B.
+    """
+
+    def _terms(self, z: Array, costs: Array, following: Array) -> dict[str, Array]:
+        features = np.vstack([quadratic(z), np.ones(z.shape[1])])
+        # The noise in x⁺x⁺ᵀ grows with x⁺, so weight each sample by the inverse of that variance.
+        weighted = features / (len(z) + np.sum(z * z, axis=0)) / np.maximum(1, 1e-4 * np.sum(z * z, axis=0))
+        return {"gram": weighted @ features.T, "next": weighted @ np.vstack([costs, quadratic(following)]).T}
+
+    def _solve(self) -> Array:
+        n, size = self._n, self._n + self._m
+        # The constant's row is dropped: it takes up the noise, and does not change the greedy gain.
+        solved = self._regress("gram", "next")[:-1]
+        cost, ahead = solved[:, 0], self.discount * solved[:, 1:]
+        upper, doubled = np.triu_indices(n), 2 - np.eye(n)
+
+        def greedy(value: Array) -> tuple[Array, Array]:
+            Theta = symmetric(cost + ahead @ value, size)
+            K = np.linalg.solve(Theta[n:, n:], Theta[n:, :n])
+            return K, (doubled * (Theta[:n, :n] - Theta[:n, n:] @ K))[upper]
+
+        value = np.zeros(len(upper[0]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(60):
+                K, value = greedy(value)
+            for _ in range(20):
+                closed = np.vstack([np.eye(n), -K])
+                rows, columns = np.triu_indices(size)
+                products = closed[rows, :, None] * closed[columns, None, :]
+                on_policy = (doubled * (products + products.mT) / 2)[:, *upper].T  # From Q's weights to V's.
+                value = np.linalg.solve(np.eye(len(value)) - on_policy @ ahead, on_policy @ cost)
+                P = symmetric(value, n)
+                if np.linalg.eigvalsh(P)[0] < -1e-6 * np.abs(P).max():
+                    break  # K does not stabilise the fitted problem, so its value means nothing.
+                K, previous = greedy(value)[0], K
+                if np.abs(K - previous).max() <= 1e-12 * np.abs(K).max():
+                    break
+        return K

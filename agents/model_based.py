@@ -1,0 +1,202 @@
+"""Descent on the oracle's exact cost. No step ever leaves the set where that cost is finite."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import LbfgsInvHessProduct
+
+from pgenvs import checks
+from pgenvs.audit.gap import linear_oracle
+from pgenvs.checks import Array
+from pgenvs.oracles.controllers import Feedback
+from pgenvs.oracles.lyapunov import PrecisionError
+from pgenvs.oracles.oracle import Oracle
+
+from .policy_agent import PolicyAgent
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GradientDescent(PolicyAgent):
+    """K ← K − α·∇C(K), with α halved until the cost falls by enough.
+
+    If the starting gain has infinite cost, discount annealing finds one that has not. Nothing is simulated;
+    each update is charged one episode's steps, so that it can be drawn beside the sampling agents.
+
+    Attributes:
+        step_size: The first α of each update; by default twice the last one that worked.
+    """
+
+    step_size: float | None = None
+
+    uses_model = True
+
+    def _direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+        return gradient
+
+    def _update(self) -> None:
+        if self._K is None:
+            self._K = self._anneal(self._start())
+        self._K, self.converged = self._improve(self.oracle, self._K)
+        self.model.weights = -self._K.gain.ravel()
+        self.num_timesteps += self.steps
+
+    def _improve(self, oracle: Oracle, K: Feedback) -> tuple[Feedback, bool]:
+        """Take one step, and say whether none lowers the cost any more."""
+        here = oracle.evaluate(K)
+        direction = self._direction(oracle, K, here.grad_C)
+        slope = float(np.sum(direction * here.grad_C))
+        alpha = self.step_size or self._alpha or here.C_K / (slope or 1)
+        while alpha * slope > 1e-15 * here.C_K:
+            trial = K._replace(gain=K.gain - alpha * direction)
+            if self._allowed(trial) and _cost(oracle, trial) <= here.C_K - 1e-4 * alpha * slope:
+                self._alpha = 2 * alpha
+                return trial, False
+            alpha /= 2
+        return K, True
+
+    def _allowed(self, K: Feedback) -> bool:
+        return self.max_norm is None or bool(np.linalg.norm(K.gain, 2) <= self.max_norm)
+
+    def _start(self) -> Feedback:
+        if not self.updates:
+            self.model.randomise(self.rng)
+            self._constrain()
+        start: Feedback = self.model.runnable().as_feedback(self.sampler.history)
+        return start
+
+    def _anneal(self, K: Feedback) -> Feedback:
+        """Discount until K has finite cost, improve it, discount less, and so on (Perdomo, Umenberger, Simchowitz)."""
+        plant = self.oracle.plant
+        for _ in range(300):
+            if np.isfinite(_cost(self.oracle, K)):
+                self._forget()
+                return K
+            radius = abs(self.oracle.poles(K)[0])
+            # Noise and weight on everything, or an unstable mode that costs nothing would stay unstable.
+            eased = Oracle(plant.replace(gamma=min(0.98 / radius**2, plant.gamma), Sigma0=_full(plant.Sigma0), Q=_full(plant.Q)))
+            self._forget()
+            for _ in range(20):
+                K, done = self._improve(eased, K)
+                if done:
+                    break
+        raise ValueError('Discount annealing found no stabilising controller of this form. Try policy="dynamic", or K0.')
+
+    def _forget(self) -> None:
+        """Drop what was learnt about the last cost's curvature."""
+        self._alpha = 0.0
+
+    def _setup(self) -> None:
+        name = type(self).__name__
+        plant = linear_oracle(self.sampler, name).plant
+        if self.sampler.history is None or not self.sampler.unwrapped.unchanged:
+            raise ValueError(f"{name} works on the plant's matrices, so it cannot see through a camera, lidar or wrapper.")
+        super()._setup()
+        if self.model.runnable().as_feedback(self.sampler.history) is None:
+            raise ValueError(f'{name} needs a linear controller: policy="linear", "history" or "dynamic".')
+        if self.step_size is not None:
+            checks.number("step_size", self.step_size, above=True)
+        self.oracle = Oracle(plant if self.gamma is None else plant.replace(gamma=self.gamma))
+        self._K: Any = None
+        self._forget()
+
+
+def _cost(oracle: Oracle, K: Feedback) -> float:
+    try:
+        return float(oracle.evaluate(K).C_K)
+    except PrecisionError:  # Too close to the edge to step there.
+        return np.inf
+
+
+def _full(M: Array) -> Array:
+    full: Array = M + 1e-2 * (np.trace(M) / len(M) or 1) * np.eye(len(M)) * (np.linalg.matrix_rank(M) < len(M))
+    return full
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NaturalGradient(GradientDescent):
+    """K ← K − α·∇C(K)·Σ_K⁻¹."""
+
+    def _direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+        direction: Array = oracle.natural_gradient(K)
+        return direction
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GaussNewton(GradientDescent):
+    """K ← K − α·(R + γBᵀP_K B)⁻¹·∇C(K)·Σ_K⁻¹."""
+
+    step_size: float | None = 0.25
+
+    def _direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+        direction: Array = oracle.gauss_newton(K)
+        return direction
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PolicyIteration(GaussNewton):
+    """Gauss-Newton with α = ½, which is K ← (R + γBᵀP_K B)⁻¹·(Nᵀ + γBᵀP_K A)."""
+
+    step_size: float | None = 0.5
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LBFGS(GradientDescent):
+    """K ← K − α·H·∇C(K), with H SciPy's inverse Hessian from the last 20 steps.
+
+    SciPy's own line search cannot step back from an infinite cost, so the search is ours.
+    """
+
+    def _direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+        point, slope = K.gain.ravel(), gradient.ravel()
+        if self._last is not None and (point - self._last[0]) @ (slope - self._last[1]) > 0:
+            self._pairs.append((point - self._last[0], slope - self._last[1]))
+        self._last = point, slope
+        if not self._pairs:
+            return gradient
+        s, y = np.stack(self._pairs, axis=1)
+        scale, self._alpha = s[-1] @ y[-1] / (y[-1] @ y[-1]), 1.0
+        direction: Array = LbfgsInvHessProduct(s, scale * y).matvec(scale * slope)
+        return direction.reshape(gradient.shape)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._pairs: deque[tuple[Array, Array]] = deque(maxlen=20)
+        self._last: tuple[Array, Array] | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultiStart(LBFGS):
+    """L-BFGS from several random controllers in turn, keeping the best: output feedback has local minima.
+
+    Attributes:
+        starts: How many.
+        iterations: The most steps from each.
+    """
+
+    starts: int = 8
+    iterations: int = 200
+
+    def _update(self) -> None:
+        best = self._start()
+        scatter = self.rng.standard_normal(best.gain.shape) * max(np.abs(best.gain).mean(), 0.1) * (self.updates > 0)
+        try:
+            K = self._anneal(best._replace(gain=scatter if self.updates else best.gain))
+        except ValueError:
+            if self.updates + 1 >= self.starts and not np.isfinite(_cost(self.oracle, best)):
+                raise
+            K = best
+        for _ in range(self.iterations if np.isfinite(_cost(self.oracle, K)) else 0):
+            K, done = self._improve(self.oracle, K)
+            self.num_timesteps += self.steps
+            if _cost(self.oracle, K) < _cost(self.oracle, best):
+                best = K
+            if done:
+                break
+        self.model.weights, self.converged = -best.gain.ravel(), self.updates + 1 >= self.starts
+
+    def _setup(self) -> None:
+        super()._setup()
+        checks.count("starts", self.starts)
+        checks.count("iterations", self.iterations)

@@ -1,0 +1,76 @@
+"""Agents by name."""
+
+import importlib
+import inspect
+import os
+from typing import Any
+
+from pgenvs import checks
+
+from . import storage
+
+# Name: (class, settings that the name implies, description).
+AGENTS: dict[str, tuple[str, dict[str, Any], str]] = {
+    "reinforce": ("REINFORCE", {}, "likelihood ratio with GAE and a fitted critic"),
+    "reinforce-v0": ("REINFORCE", {"estimator": "trajectory", "episodes": 32}, "likelihood ratio of whole trajectories"),
+    "reinforce-v1": ("REINFORCE", {"estimator": "cost-to-go"}, "likelihood ratio with the cost-to-go"),
+    "actor-critic": ("ActorCritic", {}, "likelihood ratio with the TD residual"),
+    "npg": ("NaturalPolicyGradient", {}, "model-free natural policy gradient"),
+    "acktr": ("ACKTR", {}, "natural gradient with Kronecker factors"),
+    "svpg": ("SVPG", {}, "Stein variational policy gradient"),
+    "ars": ("ARS", {}, "augmented random search, V2"),
+    "one-point": ("ZerothOrder", {"estimator": "one-point"}, "zeroth order, one rollout a direction"),
+    "shifted": ("ZerothOrder", {"estimator": "shifted"}, "zeroth order, against the unperturbed cost"),
+    "two-point": ("ZerothOrder", {"estimator": "two-point"}, "zeroth order, antithetic: basic random search"),
+    "cem": ("CrossEntropy", {}, "cross-entropy method"),
+    "cma-es": ("CMAES", {}, "evolution strategy with covariance adaptation"),
+    "genetic": ("Genetic", {}, "differential evolution"),
+    "simulated-annealing": ("SimulatedAnnealing", {}, "generalised simulated annealing"),
+    "discount-annealing": ("DiscountAnnealing", {}, "ARS with a rising discount, for unstable plants"),
+    "lspi": ("LSPI", {}, "least-squares policy iteration"),
+    "identification": ("Identification", {}, "least-squares model, then Riccati"),
+    "gradient-descent": ("GradientDescent", {}, "exact gradient descent"),
+    "natural-gradient": ("NaturalGradient", {}, "exact natural gradient"),
+    "gauss-newton": ("GaussNewton", {}, "exact Gauss-Newton"),
+    "policy-iteration": ("PolicyIteration", {}, "exact policy iteration"),
+    "lbfgs": ("LBFGS", {}, "exact quasi-Newton"),
+    "multi-start": ("MultiStart", {}, "exact quasi-Newton from many starts"),
+    "ppo": ("PPO", {}, "Stable-Baselines3 PPO"),
+    "sac": ("SAC", {}, "Stable-Baselines3 SAC"),
+    "a2c": ("A2C", {}, "Stable-Baselines3 A2C"),
+    "trpo": ("TRPO", {}, "sb3-contrib TRPO"),
+}
+
+
+def agent_class(name: Any) -> tuple[Any, dict[str, Any]]:
+    """Return the class and the implied settings of a name, of "module:Class", or of a class."""
+    if isinstance(name, type):
+        return name, {}
+    if isinstance(name, str) and ":" in name:
+        module, _, attribute = name.partition(":")
+        try:
+            found = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise ValueError(f"Cannot import the agent {name!r}: {error}. Write it as module:Class.") from error
+        classes = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
+        return getattr(found, checks.choice(f"class in {module}:", attribute, classes)), {}
+    attribute, settings, _ = AGENTS[checks.choice("agent", name, AGENTS)]
+    return getattr(importlib.import_module(__package__), attribute), dict(settings)
+
+
+def make_agent(name: Any, env: Any, **settings: Any) -> Any:
+    """Build an agent from a name in `pgenvs list`, "module:Class", or a class."""
+    kind, implied = agent_class(name)
+    parameters = inspect.signature(kind).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in settings:
+            checks.choice(f"setting of {kind.__name__}", key, list(parameters)[1:])
+    return kind(env, **(implied | settings))
+
+
+def load(path: str | os.PathLike[str], env: Any = None, **settings: Any) -> Any:
+    """Read any saved agent. See `Agent.load`."""
+    header, _ = storage.read_agent(path)
+    with storage.reading(path, "agent"):
+        name = checks.choice("agent class", header["agent"], dict.fromkeys(entry[0] for entry in AGENTS.values()))
+    return getattr(importlib.import_module(__package__), name).load(path, env, **settings)

@@ -1,0 +1,128 @@
+"""Test anyone's value or Q function against the truth."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..checks import Array
+from ..envs.rollout import rollout
+from ..envs.sampler import Sampler
+from .gap import linear_oracle
+from .gradient import Interval
+
+
+@dataclass(frozen=True)
+class CriticAudit:
+    """How a critic differs from the exact function, on the states and actions that the policy visits.
+
+    Attributes:
+        verdict: "biased", "unbiased" (the error is under `tolerance`) or "inconclusive".
+        error: The RMS of critic − truth, over the RMS of the truth.
+        bias: The mean of critic − truth, on the same scale.
+        correlation: Between critic and truth.
+        error_interval, bias_interval: 99.9% intervals over episodes.
+        slip: The usual mistake that the critic fits, or None.
+        episodes_needed: About how many episodes would settle an inconclusive verdict.
+    """
+
+    verdict: str
+    error: float
+    error_interval: Interval
+    bias: float
+    bias_interval: Interval
+    correlation: float
+    slip: str | None
+    episodes_needed: int
+    tolerance: float
+
+    def __str__(self) -> str:
+        low, high = self.error_interval
+        text = f"{self.verdict}: error {self.error:.1%} ({low:.1%} to {high:.1%}), correlation {self.correlation:.3f}."
+        return f"{text} It fits {self.slip}." if self.slip else text
+
+
+def audit_critic(
+    critic: Callable[..., Any],
+    env: Any,
+    K: Any,
+    *,
+    action_std: Any = 0.0,
+    horizon: int | None = None,
+    criterion: str | None = None,
+    episodes: int = 256,
+    tolerance: float = 0.05,
+    seed: int | None = 0,
+) -> CriticAudit:
+    """Compare a critic with the exact cost-to-go of u = −Kx + noise.
+
+    Args:
+        critic: `critic(x)` for V or `critic(x, u)` for Q, on batches of rows. It predicts cost, not reward.
+            With a horizon it is asked about step 0, unless it has a parameter `t`, which gets each row's step.
+        env: A linear env that shows its state.
+        K: The policy's gain.
+        action_std: The policy's exploration noise.
+        horizon: As for `Oracle.evaluate`.
+        criterion: As for `Oracle.evaluate`. Under the average criterion any constant offset is allowed.
+        episodes: How many to draw states from.
+        tolerance: The largest relative error that counts as none.
+        seed: Of the episodes.
+    """
+    sampler = Sampler(env)
+    oracle = linear_oracle(sampler, "audit_critic")
+    if not oracle.plant.sees_state or sampler.unwrapped.sensors or not sampler.unwrapped.unchanged:
+        raise ValueError("audit_critic needs an env whose observation is the state, such as pgenvs/LQR-v0.")
+    values = oracle.values(K, action_std=action_std, horizon=horizon, criterion=criterion)
+    if not np.isfinite(values.constant[0]):
+        raise ValueError("K has infinite cost, so it has no value function. Give a stabilising K, or a horizon.")
+    parameters = inspect.signature(critic).parameters
+    takes_action = sum(p.default is p.empty and name != "t" and p.kind < p.VAR_POSITIONAL for name, p in parameters.items()) > 1
+    episodes, steps = checks.count("episodes", episodes, 20), horizon or sampler.horizon or 100
+    out = rollout(sampler.env.unwrapped, K, episodes, seed=seed, action_std=action_std, horizon=steps, record=True)
+    x, u = out.observations.reshape(episodes * steps, -1), out.actions.reshape(episodes * steps, -1)
+    if takes_action and out.exploration is None:  # Q must be right off the policy's own action too.
+        u = u + u.std(axis=0) * np.random.default_rng(seed).standard_normal(u.shape)
+    t = np.tile(np.arange(steps), episodes) * ("t" in parameters)
+    points = (x, u) if takes_action else (x,)
+    truth = values.q_value(x, u, t) if takes_action else values.value(x, t)
+    found = checks.real_array("What the critic returns", critic(*points, **({"t": t} if "t" in parameters else {})))
+    if found.shape not in (truth.shape, (*truth.shape, 1)):
+        raise ValueError(f"The critic must return one value per row, shape {truth.shape}; got {found.shape}.")
+    relative = (criterion or oracle.plant.criterion) == "average" and horizon is None
+    return compare_values(found.reshape(episodes, steps), truth.reshape(episodes, steps), relative, tolerance)
+
+
+def compare_values(found: Array, truth: Array, free_offset: bool, tolerance: float = 0.05) -> CriticAudit:
+    """Judge values (episodes, steps) against the true ones."""
+    if free_offset:
+        found, truth = found - found.mean(), truth - truth.mean()
+    episodes, miss = len(truth), found - truth
+    counts = np.random.default_rng(0).multinomial(episodes, np.full(episodes, 1 / episodes), 4000) / episodes
+    counts[0] = 1 / episodes
+    size = np.sqrt(counts @ np.mean(truth**2, axis=1))
+    errors, biases = np.sqrt(counts @ np.mean(miss**2, axis=1)) / size, counts @ miss.mean(axis=1) / size
+    (low, high), bias_interval = (tuple(np.quantile(each, [5e-4, 1 - 5e-4]).tolist()) for each in (errors, biases))
+    verdict = "unbiased" if high < tolerance else "biased" if low > tolerance else "inconclusive"
+    factor = float(np.sum(found * truth) / np.sum(truth**2))
+    candidates = {
+        "a flipped sign: it predicts reward, not cost": -truth,
+        f"a constant offset of {miss.mean():.3g}": truth + miss.mean(),
+        f"a constant factor of {factor:.3g}": factor * truth,
+    }
+    fitting = (slip for slip, shape in candidates.items() if np.linalg.norm(found - shape) < tolerance * np.linalg.norm(shape - shape.mean()))
+    distance = max(abs(errors[0] - tolerance), tolerance / 100)
+    return CriticAudit(
+        verdict=verdict,
+        error=float(errors[0]),
+        error_interval=(low, high),
+        bias=float(biases[0]),
+        bias_interval=(bias_interval[0], bias_interval[1]),
+        correlation=float(np.corrcoef(found.ravel(), truth.ravel())[0, 1]) if np.ptp(found) else 0.0,
+        slip=next(fitting, None) if verdict == "biased" else None,
+        episodes_needed=math.ceil(episodes * ((high - low) / distance) ** 2) if verdict == "inconclusive" else episodes,
+        tolerance=tolerance,
+    )

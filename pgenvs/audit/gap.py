@@ -1,0 +1,140 @@
+"""How far any policy is from the optimum of a linear env."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..checks import Array
+from ..envs.actors import start_actor
+from ..envs.network import Weighted
+from ..envs.rollout import episode_length, runnable
+from ..envs.sampler import Sampler
+from ..kernels.noise import checked_seed, episode_keys
+from ..oracles.controllers import Feedback
+from ..oracles.oracle import Oracle
+
+_MOST_STEPS = 5000
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A policy's excess cost, as a share of the optimal cost. A stack of gains gives arrays.
+
+    Attributes:
+        gap: C / C_opt − 1; inf if the cost is infinite or an episode diverged.
+        stderr: Its standard error; 0 if exact.
+        exact: Whether it comes from the oracle, and not from sampled regret.
+        settled: Whether what the sampled steps leave out is negligible. If not, the true gap is larger.
+        stable: Whether the loop is stable; when sampled, whether the regret stopped growing.
+    """
+
+    gap: Any
+    stderr: float
+    exact: bool
+    settled: bool
+    stable: Any
+
+
+def linear_oracle(sampler: Sampler, caller: str) -> Oracle:
+    """Return the exact oracle behind an env, or say why there is none."""
+    task = sampler.unwrapped.task
+    if task is None or task.oracle is None or not task.is_linear:
+        raise ValueError(
+            f"{caller} needs a linear pgenvs env, single or from gym.make_vec; got {sampler.env.unwrapped}. "
+            "For the nonlinear envs there is pgenvs.score."
+        )
+    return task.oracle
+
+
+def exact_form(policy: Any, sampler: Sampler) -> Feedback | None:
+    """Return the linear controller of the plant that a runnable policy amounts to, if it does."""
+    history = sampler.history
+    if history is None or not sampler.unwrapped.unchanged:
+        return None
+    if isinstance(policy, Weighted):
+        return policy.as_feedback(history)
+    # Someone else's agent may call anything K, so believe it only if the actions agree.
+    K = getattr(policy, "K", None)
+    if not isinstance(K, np.ndarray) or K.shape != (sampler.actions, sampler.observations) or not np.isfinite(K).all():
+        return None
+    actor, rng = start_actor(policy, slice(None), 4), np.random.default_rng(0)
+    for size in (1.0, 1e-3, 1e3):
+        probe = size * rng.standard_normal((4, sampler.observations))
+        if not np.allclose(np.reshape(actor(probe), (4, -1)), -probe @ K.T, rtol=1e-5, atol=1e-6 * size * np.abs(K).max()):
+            return None
+    return Feedback(np.array(K, float, order="C"), history)
+
+
+def optimality_gap(
+    env: Any, policy: Any, *, episodes: int = 1024, seed: int | None = 0, horizon: int | None = None, steps: int | None = None
+) -> Gap:
+    """Score a gain, a stack of gains, a controller, a function of a batch, or anything with `predict`.
+
+    A linear controller is scored exactly. Any other policy, and any policy behind a wrapper that may change
+    what it sees or does, is scored by its sampled regret, which is never negative.
+
+    Args:
+        env: A linear pgenvs env, with any wrappers.
+        policy: What to score.
+        episodes: How many to sample.
+        seed: Of the sampled episodes.
+        horizon: Compare costs over this many steps instead. For linear controllers only.
+        steps: The length of sampled episodes. By default the env's, or longer if the criterion needs it.
+    """
+    sampler = Sampler(env)
+    oracle, policy = linear_oracle(sampler, "optimality_gap"), runnable(policy, sampler)
+    optimum = oracle.optimal_cost(horizon)
+    if not optimum > 0:
+        raise ValueError("The optimal cost is 0, so no gap relative to it exists. Compare C_K itself.")
+    feedback = exact_form(policy, sampler)
+    if feedback is not None:
+        result = oracle.evaluate(feedback, horizon=horizon)
+        return Gap(np.maximum(result.C_K / optimum - 1, 0.0), 0.0, True, True, result.stable)
+    if horizon is not None:
+        raise ValueError("horizon= is for linear controllers. To sample for longer or shorter, give steps=.")
+    if steps is None and sampler.unwrapped.bare:
+        steps = max(sampler.horizon or 100, _steps_needed(oracle))
+    keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
+    length = checks.count("The number of steps", episode_length(sampler, steps), 4)
+    out = sampler.run(policy, keys, length, regret=True)
+    if out.diverged.any():
+        return Gap(math.inf, 0.0, False, True, False)
+    return _from_regret(out.regrets / optimum, oracle)
+
+
+def _steps_needed(oracle: Oracle) -> int:
+    """Return how long it takes for the discount, or the optimal loop's memory of x₀, to fade."""
+    plant = oracle.plant
+    if plant.criterion == "total":
+        return 0
+    if plant.criterion == "discounted":
+        return min(math.ceil(math.log(1e-3) / math.log(plant.gamma)), _MOST_STEPS)
+    radius = max(np.abs(np.linalg.eigvals(plant.A - plant.B @ oracle.riccati.K)).max(), 0.1)
+    start = max(np.sum(oracle.riccati.P * plant.Sigma0) / oracle.optimal_cost(), 1.0)
+    return min(math.ceil(math.log(1e-4 / start) / math.log(radius)), _MOST_STEPS)
+
+
+def _from_regret(regret: Array, oracle: Oracle) -> Gap:
+    episodes, steps = regret.shape
+    quarter = steps // 4
+
+    def last_quarters(values: Array) -> tuple[Array, Array]:
+        return values[:, -2 * quarter : -quarter].sum(axis=1), values[:, -quarter:].sum(axis=1)
+
+    third, fourth = last_quarters(regret)
+    spread = 3 * np.std(fourth - third, ddof=1) / math.sqrt(episodes)
+    drift = fourth.mean() - third.mean()
+    stable = drift <= 0.25 * third.mean() + min(spread, third.mean()) + 1e-12
+    if oracle.plant.criterion == "average":
+        each = (third + fourth) / (2 * quarter)
+        settled = stable and abs(drift) <= spread + 0.02 * third.mean() + 1e-12
+    else:
+        regret = regret * oracle.plant.gamma ** np.arange(steps)
+        each = regret.sum(axis=1)
+        before, last = (part.mean() for part in last_quarters(regret))
+        tail = last * last / (before - last) if last < before else math.inf  # If it shrinks geometrically.
+        settled = last < 1e-12 or tail <= 0.02 * each.mean() + 1e-6
+    return Gap(float(each.mean()), float(each.std(ddof=1) / math.sqrt(episodes)), False, bool(settled), bool(stable))

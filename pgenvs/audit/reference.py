@@ -1,0 +1,135 @@
+"""Ground truth where no formula exists: reference controllers, scores and sampled gradients."""
+
+import functools
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..checks import Array
+from ..envs.network import Network, Weighted
+from ..envs.rollout import episode_length, is_controller, runnable
+from ..envs.sampler import Sampler
+from ..envs.task import Task
+from ..envs.unwrap import as_env
+from ..kernels.noise import checked_seed, episode_keys
+from ..oracles.controllers import DynamicController
+from ..oracles.reference import ReferenceController
+from ..plants.linear import LinearPlant
+
+_ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[float, float]]]" = weakref.WeakKeyDictionary()
+
+
+def reference_controller(env: Any) -> Any:
+    """Return the model-based controller of a pgenvs env, for the plant's own observations.
+
+    On a linear env that is the optimum. Otherwise it is an extended Kalman filter with a control law.
+    """
+    base = as_env(env).unwrapped
+    if not isinstance(getattr(base, "task", None), Task):
+        raise ValueError(f"Only pgenvs envs have a reference controller; got {base}.")
+    return base.oracle.optimum().K if isinstance(base.plant, LinearPlant) else ReferenceController(base.plant)
+
+
+def anchors(env: Any, episodes: int, seed: int, horizon: int) -> tuple[float, float]:
+    """Return the mean cost of doing nothing, and of the reference controller."""
+    bare, controller = Sampler(env.unwrapped), functools.partial(reference_controller, env)
+    known = _ANCHORS.setdefault(bare.unwrapped.task, {}) if bare.unwrapped.task else {}
+    if (episodes, seed, horizon) not in known:
+        network = Network(bare.observations, bare.actions)
+        policies = runnable(controller(), bare), Weighted(network, np.zeros((1, network.size)))
+        keys = episode_keys(seed, np.arange(episodes))
+        best, idle = (float(bare.run(policy, keys, horizon, gamma=bare.gamma).cost.mean()) for policy in policies)
+        if not best < idle:
+            raise ValueError("On this plant the reference controller is no better than doing nothing, so it sets no scale.")
+        known[episodes, seed, horizon] = idle, best
+    return known[episodes, seed, horizon]
+
+
+def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, horizon: int | None = None) -> float:
+    """Return a policy's mean cost as a share of the way from doing nothing (0) to the reference controller (1).
+
+    All three run on the same starts and noise. The reference is good, not optimal, so a score can pass 1.
+    """
+    sampler = Sampler(env)
+    if "Reward" in str(sampler.env):
+        raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {sampler.env}.")
+    episodes, seed, horizon = checks.count("episodes", episodes), checked_seed(seed), episode_length(sampler, horizon)
+    idle, best = anchors(sampler.env, episodes, seed, horizon)
+    out = sampler.run(runnable(policy, sampler), episode_keys(seed, np.arange(episodes)), horizon, gamma=sampler.gamma)
+    return float((idle - out.cost.mean()) / (idle - best))
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceGradient:
+    """The mean episode cost and its gradient, each with its standard error."""
+
+    cost: float
+    cost_stderr: float
+    grad: Array
+    grad_stderr: Array
+
+
+def reference_gradient(
+    env: Any,
+    policy: Any,
+    parameters: Any = None,
+    *,
+    episodes: int = 4096,
+    seed: int | None = 0,
+    action_std: Any = 0.0,
+    horizon: int | None = None,
+    step: float = 1e-3,
+) -> ReferenceGradient:
+    """Differentiate the mean episode cost by central differences between rollouts that share their noise.
+
+    Args:
+        env: Any env.
+        policy: A gain or controller (the gradient has its shape, or that of its `block`), one of our agents
+            (flat, over its weights), or a function `policy(parameters, observations)`.
+        parameters: For a function: the array to differentiate in.
+        episodes: Per rollout. There are two rollouts per parameter.
+        seed: Of the shared noise.
+        action_std: Exploration noise.
+        horizon: Steps per episode; the env's by default.
+        step: The nudge, relative to each parameter's size. With contact, use about 0.05.
+    """
+    sampler = Sampler(env)
+    keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
+    std, length = checks.deviations("action_std", action_std, sampler.actions), episode_length(sampler, horizon)
+    centre, build = _parametrised(policy, parameters, sampler)
+
+    def costs(theta: Array) -> Array:
+        out = sampler.run(build(theta), keys, length, gamma=sampler.gamma, std=std)
+        if out.diverged.any():
+            raise ValueError("Episodes of this policy diverge, so it has no reference gradient. Shorten horizon.")
+        return out.cost
+
+    nudges = checks.number("step", step, above=True) * np.maximum(np.abs(centre), np.abs(centre).mean() or 1)
+    slopes = np.empty((2, *centre.shape))
+    for index in np.ndindex(centre.shape):
+        nudge = np.zeros_like(centre)
+        nudge[index] = nudges[index]
+        slopes[:, *index] = _mean_and_error((costs(centre + nudge) - costs(centre - nudge)) / (2 * nudges[index]))
+    return ReferenceGradient(*_mean_and_error(costs(centre)), slopes[0], slopes[1])
+
+
+def _mean_and_error(values: Array) -> tuple[float, float]:
+    return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))
+
+
+def _parametrised(policy: Any, parameters: Any, sampler: Sampler) -> tuple[Array, Callable[[Array], Any]]:
+    """Return a policy's parameters, and the function that builds it from them."""
+    if parameters is not None:
+        return checks.real_array("parameters", parameters), lambda theta: functools.partial(policy, theta)
+    compiled = runnable(policy, sampler)
+    if not isinstance(compiled, Weighted) or (len(compiled.weights) > 1 and not compiled.by_time):
+        raise ValueError("policy must be one gain, controller or agent, or a function with parameters=.")
+    sign = -1 if is_controller(policy) and not isinstance(policy, DynamicController) else 1
+    shaped = compiled.network.layers(compiled.weights)[0] if is_controller(policy) else compiled.weights
+    centre = sign * (shaped if compiled.by_time else shaped[0])
+    return centre, lambda theta: replace(compiled, weights=sign * theta.reshape(compiled.weights.shape))
