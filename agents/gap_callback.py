@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pgenvs import checks
 from pgenvs.audit.critic import compare_values
-from pgenvs.audit.gap import linear_oracle, optimality_gap
+from pgenvs.audit.gap import fitted_gain, linear_oracle, optimality_gap
 from pgenvs.checks import Array
 from pgenvs.envs.rollout import rollout
 from pgenvs.envs.sampler import Sampler
@@ -59,7 +59,7 @@ class GapCallback(BaseCallback):
         if self._plant.sees_state and self._sampler.history == 1 and self._sampler.unwrapped.unchanged:
             x = rollout(env, self._act, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True).observations
             rows = x.reshape(-1, x.shape[-1])
-            K = -np.linalg.lstsq(np.column_stack([rows, np.ones(len(rows))]), self._act(rows))[0][:-1].T
+            K = fitted_gain(env, self._act)
             figures["linear_gap"] = float(optimality_gap(env, K).gap)
             if hasattr(self.model, "gamma"):
                 exact = Oracle(self._plant.replace(gamma=getattr(self.model, "gamma", 1.0))).values(K).value(x)

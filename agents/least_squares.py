@@ -42,6 +42,7 @@ class LeastSquares(PolicyAgent):
         checks.count("episodes", self.episodes)
         self.std = checks.deviations("action_std", 5 * self.model.scale if self.action_std is None else self.action_std, self._m)
         self._sums: dict[str, Array] = {}
+        self._solve_at = 0.0
 
     def _exploration(self) -> Array:
         return self.std
@@ -61,6 +62,9 @@ class LeastSquares(PolicyAgent):
         z, following = np.concatenate([x, u])[:, moving] / units, following[:, moving] / units[: self._n]
         for name, term in self._terms(z, batch.costs[batch.alive][moving], following).items():
             self._sums[name] = self._sums.get(name, 0) + term
+        if self.num_timesteps < self._solve_at:
+            return
+        self._solve_at = 1.02 * self.num_timesteps  # Less new data than this would hardly move the fit.
         with contextlib.suppress(ValueError, np.linalg.LinAlgError):  # Too little data so far: keep exploring.
             self.model.weights = -checks.real_array("K", units[self._n :] * self._solve() / units[: self._n].T).ravel()
 

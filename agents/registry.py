@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import os
+import sys
 from typing import Any
 
 from pgenvs import checks
@@ -48,6 +49,8 @@ def agent_class(name: Any) -> tuple[Any, dict[str, Any]]:
         return name, {}
     if isinstance(name, str) and ":" in name:
         module, _, attribute = name.partition(":")
+        if os.getcwd() not in sys.path:  # A console script does not look there by itself.
+            sys.path.insert(0, os.getcwd())
         try:
             found = importlib.import_module(module)
         except ModuleNotFoundError as error:
@@ -58,14 +61,19 @@ def agent_class(name: Any) -> tuple[Any, dict[str, Any]]:
     return getattr(importlib.import_module(__package__), attribute), dict(settings)
 
 
-def make_agent(name: Any, env: Any, **settings: Any) -> Any:
-    """Build an agent from a name in `pgenvs list`, "module:Class", or a class."""
-    kind, implied = agent_class(name)
+def checked_settings(kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Refuse a setting that the class does not take, naming the nearest that it does."""
     parameters = inspect.signature(kind).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in settings:
             checks.choice(f"setting of {kind.__name__}", key, list(parameters)[1:])
-    return kind(env, **(implied | settings))
+    return settings
+
+
+def make_agent(name: Any, env: Any, **settings: Any) -> Any:
+    """Build an agent from a name in `pgenvs list`, "module:Class", or a class."""
+    kind, implied = agent_class(name)
+    return kind(env, **(implied | checked_settings(kind, settings)))
 
 
 def load(path: str | os.PathLike[str], env: Any = None, **settings: Any) -> Any:

@@ -10,7 +10,7 @@ from .. import checks
 from ..checks import Array
 from ..envs.actors import start_actor
 from ..envs.network import Weighted
-from ..envs.rollout import episode_length, runnable
+from ..envs.rollout import episode_length, rollout, runnable
 from ..envs.sampler import Sampler
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import Feedback
@@ -66,6 +66,14 @@ def exact_form(policy: Any, sampler: Sampler) -> Feedback | None:
         if not np.allclose(np.reshape(actor(probe), (4, -1)), -probe @ K.T, rtol=1e-5, atol=1e-6 * size * np.abs(K).max()):
             return None
     return Feedback(np.array(K, float, order="C"), history)
+
+
+def fitted_gain(env: Any, policy: Any) -> Array:
+    """Return the K for which −K·obs plus a constant best fits a policy's actions, early in its own episodes."""
+    out = rollout(env, policy, 64, seed=0, horizon=min(Sampler(env).horizon or 10, 10), record=True)
+    x, u = (each.reshape(out.costs.size, -1) for each in (out.observations, out.actions))
+    gain: Array = -np.linalg.lstsq(x - x.mean(axis=0), u)[0].T
+    return gain
 
 
 def optimality_gap(

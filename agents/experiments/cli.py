@@ -1,0 +1,222 @@
+"""The `pgenvs` command. Heavy imports wait until a subcommand needs them, so that --help is quick."""
+
+import contextlib
+import os
+import sys
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import tyro
+
+_LQR = "pgenvs/LQR-v0"
+
+
+def _pairs(flag: str, items: Sequence[str]) -> dict[str, Any]:
+    """Read KEY=VALUE. A value is TOML if it can be, and else text."""
+    pairs: dict[str, Any] = {}
+    for item in items:
+        key, equals, text = item.partition("=")
+        if not equals:
+            raise ValueError(f"{flag} takes KEY=VALUE; got {item!r}.")
+        pairs[key] = text
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            pairs[key] = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")["value"]
+    return pairs
+
+
+def _env(name: str, plant: str | None, dt: float | None, options: Sequence[str]) -> dict[str, Any]:
+    given = {key: value for key, value in (("plant", plant), ("dt", dt)) if value is not None}
+    return {"id": name, **given, **_pairs("--env-set", options)}
+
+
+def compare(
+    study: tyro.conf.Positional[Path | None] = None,
+    envs: tuple[str, ...] = (),
+    agents: tuple[str, ...] = (),
+    seeds: int | None = None,
+    steps: float | None = None,
+    target: float | None = None,
+    plant: str | None = None,
+    dt: float | None = None,
+    env_set: tuple[str, ...] = (),
+    set: tuple[str, ...] = (),
+    sweep: tuple[str, ...] = (),
+    out: Path | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> int:
+    """Train agents over many seeds, and write a report. The same command resumes.
+
+    Args:
+        study: A TOML file with envs, agents, seeds, steps and target. Flags override it.
+        envs: Ids. Without any: pgenvs/LQR-v0.
+        agents: Names from `pgenvs list`, or module:Class. Without any: reinforce ars.
+        seeds: How many; 10 if not given.
+        steps: Each run's budget; 40000 if not given.
+        target: The gap at which to report steps and seconds; 0.05 if not given.
+        plant: A name or a file, for the linear envs.
+        dt: Says that the plant file is continuous-time, and gives the sampling period.
+        env_set: KEY=VALUE keywords of every env.
+        set: AGENT.KEY=VALUE settings, such as ars.step_size=0.1.
+        sweep: AGENT.KEY=[VALUE,VALUE]: one entry in the comparison for each value.
+        out: The output folder; runs/DIGEST if not given.
+        workers: Local processes; one per core if not given.
+        cluster: The address of a Dask scheduler.
+    """
+    from pgenvs import checks
+
+    from .compare import run_study
+    from .study import listed, make_study, read_study
+
+    arguments = {} if study is None else read_study(study)
+    flags = {"envs": envs or None, "agents": agents or None, "seeds": seeds, "steps": steps, "target": target}
+    arguments = {"envs": _LQR, "agents": ("reinforce", "ars")} | arguments | {k: v for k, v in flags.items() if v is not None}
+    shared = _env(_LQR, os.path.abspath(plant) if plant and os.path.isfile(plant) else plant, dt, env_set)
+    del shared["id"]
+    arguments["envs"] = [(each if isinstance(each, dict) else {"id": each}) | shared for each in listed(arguments["envs"])]
+    tables = arguments["agents"] = [each if isinstance(each, dict) else {"name": each} for each in listed(arguments["agents"])]
+    for flag, items in (("--set", set), ("--sweep", sweep)):
+        for key, value in _pairs(flag, items).items():
+            name, _, setting = key.rpartition(".")
+            checks.choice(f"agent in {flag} AGENT.KEY=VALUE:", name, [str(table.get("name")) for table in tables])
+            for table in (table for table in tables if table.get("name") == name):
+                (table if flag == "--set" else table.setdefault("sweep", {}))[setting] = value
+    failed = run_study(make_study(**arguments), out, workers, cluster).failed
+    if failed:
+        print(f"{failed} runs failed. The report has their tracebacks; the same command tries them again.", file=sys.stderr)
+    return int(failed > 0)
+
+
+def train(
+    env: str = _LQR,
+    agent: str = "ars",
+    steps: float = 40_000,
+    seed: int = 0,
+    plant: str | None = None,
+    dt: float | None = None,
+    env_set: tuple[str, ...] = (),
+    set: tuple[str, ...] = (),
+    out: Path = Path("agent.npz"),
+    overwrite: bool = False,
+) -> None:
+    """Train one agent, and save it.
+
+    Args:
+        env: An id.
+        agent: A name from `pgenvs list`, or module:Class.
+        steps: The budget.
+        seed: Fixes the run.
+        plant: A name or a file, for the linear envs.
+        dt: Says that the plant file is continuous-time, and gives the sampling period.
+        env_set: KEY=VALUE keywords of the env.
+        set: KEY=VALUE settings of the agent.
+        out: The file to write.
+        overwrite: Replace it if it exists.
+    """
+    from .commands import train_and_save
+    from .study import make_study
+
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise ValueError(f"{out} exists. Choose another --out file, or add --overwrite.")
+    budget: Any = steps
+    train_and_save(make_study(_env(env, plant, dt, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget), out)
+
+
+def play(
+    agent: tyro.conf.Positional[Path],
+    gif: Path | None = None,
+    env: str | None = None,
+    env_set: tuple[str, ...] = (),
+    seed: int = 0,
+    episodes: int = 1,
+) -> None:
+    """Show a saved agent in a window, or write a GIF.
+
+    Args:
+        agent: The file that `pgenvs train` wrote.
+        gif: Write this file instead of opening a window.
+        env: An id to use instead of the env that the agent was trained on.
+        env_set: KEY=VALUE keywords of that env.
+        seed: Of the first episode.
+        episodes: How many.
+    """
+    from pgenvs import checks
+
+    from . import commands
+    from .study import choose_env
+
+    if env_set and env is None:
+        raise ValueError("--env-set needs --env.")
+    if gif is not None and gif.suffix.lower() != ".gif":
+        raise ValueError(f"--gif must end in .gif; got {gif}.")
+    choice = None if env is None else choose_env(_env(env, None, None, env_set))
+    commands.play(agent, choice, gif, checks.count("--seed", seed, 0), checks.count("--episodes", episodes))
+
+
+def solve(plant: tyro.conf.Positional[str], dt: float | None = None, gamma: float | None = None) -> None:
+    """Print a linear plant's optimal gain and cost, closed-loop poles and open-loop cost.
+
+    Args:
+        plant: A name from `pgenvs list`, or a .mat, .npz or .json file.
+        dt: Says that the file is continuous-time, and gives the sampling period.
+        gamma: The discount per step.
+    """
+    from pgenvs import load_plant
+
+    from .commands import show_solution
+
+    show_solution(load_plant(plant, dt=dt, gamma=gamma))
+
+
+def audit(
+    plant: str | None = None,
+    dt: float | None = None,
+    action_std: float | None = None,
+    horizon: int = 20,
+    calls: int = 500,
+    seed: int = 0,
+    out: Path = Path("runs/audit.png"),
+) -> None:
+    """Rank the built-in gradient estimators by their error per sample.
+
+    Args:
+        plant: A name or a file; that of LQR-v0 if not given.
+        dt: Says that the plant file is continuous-time, and gives the sampling period.
+        action_std: The exploration noise; a tenth of the action bound if not given.
+        horizon: Steps per episode.
+        calls: The most calls per estimator, of 256 episodes each.
+        seed: Fixes the result.
+        out: The figure, as .png or .pdf.
+    """
+    from pgenvs import checks
+
+    from .ranking import rank_estimators, show_ranking
+
+    checks.choice("figure type", out.suffix, (".png", ".pdf"))
+    show_ranking(rank_estimators(gym.make(_LQR, plant=plant, dt=dt), action_std, horizon, calls, seed), out)
+
+
+def catalogue() -> None:
+    """List the environments, plants and agents."""
+    from .commands import show_catalogue
+
+    show_catalogue()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return 0, or 1 if a run failed, or 2 after a user's mistake."""
+    commands: dict[str, Any] = {"compare": compare, "train": train, "play": play, "solve": solve, "audit": audit, "list": catalogue}
+    try:
+        status = tyro.extras.subcommand_cli_from_dict(
+            commands, prog="pgenvs", description="The RL benchmark that knows the right answer.", args=arguments
+        )
+    except (ValueError, ImportError, OSError, gym.error.Error) as error:
+        print(f"pgenvs: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("pgenvs: interrupted. A comparison resumes with the same command.", file=sys.stderr)
+        return 130
+    return int(status or 0)

@@ -1,0 +1,96 @@
+"""`compare`: run a study, resume it if it was interrupted, and report."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from pgenvs import checks
+
+from . import tables
+from .folder import Folder
+from .report import last_line, write_report
+from .statistics import Summary
+from .study import Study, make_study
+from .workers import Job, check_cluster, pack, run_jobs
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The outcome: a `Summary` per env and agent, and the folder that holds everything."""
+
+    summaries: list[Summary]
+    folder: Path
+
+    @property
+    def failed(self) -> int:
+        """How many runs raised an exception."""
+        return sum(summary.failed for summary in self.summaries)
+
+
+def compare(
+    envs: Any = "pgenvs/LQR-v0",
+    agents: Any = ("reinforce", "ars"),
+    *,
+    seeds: Any = 10,
+    steps: int = 40_000,
+    target: float = 0.05,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    quiet: bool = False,
+) -> Comparison:
+    """Train every agent on every env with every seed, print a table, and write a report.
+
+    Args:
+        envs: Each is an id, an env from `gym.make`, a function that makes one, or a dict with "id", "label"
+            and the keywords of `gym.make`.
+        agents: Each is a name, "module:Class", a class, or a dict with "name", "label", settings, and
+            lists of settings under "sweep".
+        seeds: How many, or a list.
+        steps: Each run's budget.
+        target: The gap at which to report steps and seconds.
+        out: The folder. Finished runs found there are kept. By default it is runs/<digest of the settings>.
+        workers: Local processes; one per core by default. 1 runs in this process.
+        cluster: The address of a Dask scheduler, to use instead.
+        quiet: Print nothing.
+    """
+    return run_study(make_study(envs, agents, seeds, steps, target), out, workers, cluster, quiet)
+
+
+def run_study(study: Study, out: str | os.PathLike[str] | None, workers: int | None, cluster: str | None, quiet: bool = False) -> Comparison:
+    """Do the runs of a checked study that its folder lacks. Failed ones are tried again."""
+    workers = checks.count("workers", joblib.cpu_count() if workers is None else workers)
+    check_cluster(cluster)
+    payloads = {(e, a): pack(study.envs[e], study.agents[a]) for e, a in study.groups()}
+    folder = Folder(None if out is None else Path(out), study)
+    missing = {
+        group: [seed for seed in study.seeds if (run := folder.load(group, seed)) is None or run.status == "failed"]
+        for group in study.groups()
+    }
+
+    def jobs() -> Iterator[Job]:
+        for group, seeds in missing.items():
+            yield from (Job(group, payloads[group], seed, study.steps) for seed in seeds)
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True, quiet=quiet), disable=quiet) as progress:
+        total, names = len(study.seeds), {(e, a): f"{study.agents[a].label} on {study.envs[e].label}" for e, a in missing}
+        bars = {group: progress.add_task(names[group], total=total, completed=total - len(left)) for group, left in missing.items()}
+        for job, run in run_jobs(jobs(), workers, cluster) if any(missing.values()) else ():
+            folder.save(job.group, job.seed, run)
+            progress.advance(bars[job.group])
+            if run.error:
+                progress.console.out(f"{names[job.group]}, seed {job.seed}, failed: {last_line(run.error)}", highlight=False)
+    summaries = write_report(study, folder)
+    if not quiet:
+        for env, group in itertools.groupby(summaries, lambda summary: summary.env):
+            tables.show(env, *tables.layout(list(group), study.target))
+        print(f"Report: {folder.path / 'report.html'}")
+    return Comparison(summaries, folder.path)

@@ -1,0 +1,114 @@
+"""Learning curves and the cost landscape."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from pgenvs.checks import Array
+from pgenvs.oracles.lyapunov import PrecisionError
+from pgenvs.oracles.oracle import Oracle
+
+# Okabe and Ito's colour-blind-safe palette.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+_DASHES = ("-", "--", "-.", ":")
+_AXIS = {"gap": "gap to the optimum, C/C* − 1", "score": "score (0 idle, 1 reference)", "return": "return"}
+_LOWEST_GAP = 1e-6
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What the figures show of one agent: quartile curves against steps and seconds, and one run's gains."""
+
+    label: str
+    curves: list[tuple[Array, Array]]
+    gains: Array
+
+
+def style(index: int) -> dict[str, Any]:
+    """Return a colour and dash that no nearby index has."""
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)]}
+
+
+def text(name: str) -> str:
+    """Keep a user's name from being read as mathematics."""
+    return name.replace("$", r"\$")
+
+
+def _legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
+    columns = max(1, min(len(labels), int(figure.get_figwidth() * 11) // (max(map(len, labels)) + 8)))
+    figure.set_figheight(figure.get_figheight() + 0.22 * len(labels) / columns)
+    figure.legend(handles, [text(label) for label in labels], loc="outside lower center", ncols=columns, frameon=False)
+
+
+def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None, target: float) -> Figure:
+    """Draw the median and the interquartile band against steps and against seconds."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    panels, handles = figure.subplots(1, 2, sharey=True), []
+    shown = np.concatenate([np.zeros(0)] + [trace.curves[0][1].ravel() for trace in traces])
+    shown = shown[np.isfinite(shown)]
+    top = min(2 * shown.max(initial=1.0), 1e6)
+    for axis, (panel, name) in enumerate(zip(panels, ("environment steps", "training time (s)"), strict=True)):
+        handles = []
+        for index, trace in enumerate([*traces, *filter(None, [reference])]):
+            x, quartiles = trace.curves[axis]
+            # On a gap axis, an infinite cost runs along the top edge.
+            low, median, high = np.clip(quartiles, 1e-16, top) if metric == "gap" else np.where(np.isfinite(quartiles), quartiles, np.nan)
+            look = {"color": "black", "linestyle": ":"} if trace is reference else style(index)
+            handles += panel.plot(x, median, linewidth=1.8, marker="o" if len(x) < 4 else "", **look)
+            panel.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
+        panel.set(xlabel=name, xscale="log" if any(len(trace.curves[axis][0]) for trace in traces) else "linear")
+        panel.grid(alpha=0.25)
+        if metric != "return":
+            panel.axhline(target if metric == "gap" else 1 - target, color="0.4", linewidth=0.7)
+    panels[0].set_ylabel(_AXIS[metric])
+    if metric == "gap":
+        panels[0].set(yscale="log", ylim=(max(min(shown.min(initial=1.0), target) / 2, _LOWEST_GAP), 1.1 * top))
+    figure.suptitle(text(title))
+    _legend(figure, handles, [trace.label for trace in [*traces, *filter(None, [reference])]])
+    return figure
+
+
+def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
+    """Draw the gap over the plane through K* that holds K = 0 and most of the agents' paths."""
+    best = oracle.riccati.K
+    paths = [(index, trace, trace.gains - best.ravel()) for index, trace in enumerate(traces) if len(trace.gains)]
+    if not paths or best.size < 2 or not best.any():
+        return None
+    first = best.ravel() / np.linalg.norm(best)
+    rest = np.concatenate([path for _, _, path in paths] + [1e-6 * np.linalg.norm(best) * np.eye(best.size)])
+    basis = np.stack([first, np.linalg.svd(rest - np.outer(rest @ first, first), full_matrices=False)[2][0]])
+    reach = np.linalg.norm(best) * np.array([1.6, 1.2])
+    x, y = (np.linspace(-extent, extent, 121) for extent in reach)
+    try:
+        grid = oracle.evaluate(best + (np.stack(np.meshgrid(x, y), axis=-1) @ basis).reshape(len(y), len(x), *best.shape))
+    except PrecisionError:
+        return None
+    gap = np.ma.masked_invalid(np.clip(grid.C_K / oracle.optimal_cost() - 1, 1e-3, np.inf))
+    figure = Figure(figsize=(7.5, 5.2), layout="constrained")
+    panel = figure.subplots()
+    panel.set_facecolor("#3b3b3b")
+    shades = mpl.colormaps["Greys"](np.linspace(0, 0.55, 10))
+    filled = panel.contourf(x, y, gap, np.geomspace(1e-3, 1e2, 11), norm=LogNorm(), colors=shades, extend="max")
+    figure.colorbar(filled, label=_AXIS["gap"], ticks=np.geomspace(1e-3, 1e2, 6))
+    if grid.stable.any() and not grid.stable.all():
+        panel.contour(x, y, grid.stable, [0.5], colors="black", linewidths=1)
+    handles: list[Any] = []
+    for index, _, path in paths:
+        handles += panel.plot(*(path @ basis.T).T, marker=".", markersize=3, linewidth=1.3, **style(index))
+    handles += [*panel.plot(0, 0, "k*", markersize=11), Patch(color="#3b3b3b")]
+    panel.set(xlim=x[[0, -1]], ylim=y[[0, -1]], title=text(title), xlabel="along K*, measured from K*", ylabel="across")
+    _legend(figure, handles, [trace.label for _, trace, _ in paths] + ["K*", "infinite cost"])
+    return figure
+
+
+def encoded(figure: Figure, kind: str) -> bytes:
+    """Return a figure as "png" or "pdf"."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=130)
+    return buffer.getvalue()

@@ -1,0 +1,76 @@
+"""The output folder: one study, and a file per finished run."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import math
+import platform
+from pathlib import Path
+from typing import Any
+
+from .. import storage
+from .run import Run
+from .study import Study
+
+_PACKAGES = ("pgenvs", "gymnasium", "numpy", "scipy", "numba", "torch", "stable-baselines3", "sb3-contrib", "cma")
+_OUTPUTS = ("runs", "results.csv", "curves.csv", "summary.csv", "report.html", "curves-*", "landscape-*")
+
+
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "platform": platform.platform()}
+    for package in _PACKAGES:
+        for distribution in importlib.metadata.distributions(name=package):
+            found[package] = distribution.version
+    return found
+
+
+class Folder:
+    """Claims a folder for a study, or finds that study already there.
+
+    Attributes:
+        record: What study.json holds.
+    """
+
+    def __init__(self, path: Path | None, study: Study) -> None:
+        identity = study.identity()
+        self._digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+        self.path = Path("runs", self._digest) if path is None else path
+        manifest = self.path / "study.json"
+        if manifest.exists():
+            with storage.reading(manifest, "study"):
+                self.record: dict[str, Any] = storage.unstamped("study", manifest.read_bytes())
+                changed = [key for key, value in identity.items() if self.record["settings"][key] != value]
+            if changed:
+                raise ValueError(f"{self.path} holds a study with other {' and '.join(changed)}. Choose another output folder.")
+        elif taken := [found.name for pattern in _OUTPUTS for found in self.path.glob(pattern)]:
+            raise ValueError(f"{self.path} already holds {taken[0]}, from something else. Choose another output folder.")
+        else:
+            self.record = {"settings": identity, "versions": _versions()}
+            self.write(manifest.name, storage.stamped("study", self.record).encode())
+
+    def write(self, name: str, content: bytes) -> None:
+        """Write a whole file, or none."""
+        with storage.atomic(self.path / name) as file:
+            file.write(content)
+
+    def _name(self, group: tuple[int, int], seed: int) -> str:
+        # Numbers, because a user's labels could hold anything.
+        return f"runs/env{group[0] + 1}-agent{group[1] + 1}-seed{seed}.json"
+
+    def save(self, group: tuple[int, int], seed: int, run: Run) -> None:
+        """Keep a finished run."""
+        values = [value if math.isfinite(value) else str(value) for value in run.values]  # JSON has no inf.
+        content = {"study": self._digest, "run": dataclasses.asdict(run) | {"values": values}}
+        self.write(self._name(group, seed), storage.stamped("run", content).encode())
+
+    def load(self, group: tuple[int, int], seed: int) -> Run | None:
+        """Return a finished run, or None."""
+        path = self.path / self._name(group, seed)
+        if not path.exists():
+            return None
+        with storage.reading(path, "run (delete it to run it again)"):
+            content = storage.unstamped("run", path.read_bytes())
+            if content["study"] != self._digest:
+                raise ValueError("it belongs to another study")
+            return Run(**content["run"] | {"values": [float(value) for value in content["run"]["values"]]})

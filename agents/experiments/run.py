@@ -1,0 +1,168 @@
+"""One run: train one agent on one env with one seed, and measure it on the way."""
+
+import copy
+import functools
+import math
+import pickle
+import random
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import pgenvs
+from pgenvs.audit.gap import fitted_gain
+from pgenvs.envs.sampler import Sampler
+
+from ..base import Agent
+from .study import AgentChoice, EnvChoice
+
+# Seeds of global generators, and thread limits, belong to the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+_EPISODES = 256
+LARGEST_DRAWN_GAIN = 256
+
+
+@dataclass
+class Run:
+    """A run's measurements. The lists have an entry per evaluation; the last one is the result.
+
+    Attributes:
+        metric: "gap" on linear envs, "score" on our other envs, and "return" on anyone else's.
+        gains: The policy's gain, or the one that fits it best, where the report can draw it.
+        status: "ok", "diverged" (infinite cost) or "failed" (an exception, which `error` holds).
+    """
+
+    metric: str = "gap"
+    status: str = "ok"
+    steps: list[int] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    gains: list[Any] = field(default_factory=list)
+    stable: bool | None = None
+    exact: bool = False
+    settled: bool = True
+    uses_model: bool = False
+    given_start: bool = False
+    error: str = ""
+
+
+def metric_of(env: Any) -> str:
+    """Return the best measure that an env allows."""
+    task = Sampler(env).unwrapped.task
+    if task is not None and task.oracle is not None and task.is_linear:
+        return "gap" if task.oracle.optimal_cost() > 0 else "return"
+    has_reference = task is not None and (task.oracle is not None or not hasattr(task.plant, "f"))
+    return "score" if has_reference and "Reward" not in str(env) else "return"
+
+
+class Meter:
+    """The callback that evaluates an agent, on an env of its own and with the clock stopped."""
+
+    def __init__(self, run: Run, env: Any, training_env: Any, budget: int) -> None:
+        self.run, self._env, self._budget = run, env, budget
+        self._task = Sampler(training_env).unwrapped.task
+        sampler, plant = Sampler(env), getattr(env.unwrapped, "plant", None)
+        plain = getattr(plant, "sees_state", False) and sampler.history == 1 and sampler.unwrapped.unchanged
+        self._draws = plain and run.metric == "gap" and sampler.observations * sampler.actions <= LARGEST_DRAWN_GAIN
+        self.agent: Any = None
+        self._due, self._last, self._start = 0.0, 0, time.perf_counter()
+
+    def steps(self) -> int:
+        """Return the agent's own count, or the env's if that is larger."""
+        return max(int(getattr(self.agent, "num_timesteps", 0)), self._task.simulated if self._task else 0)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> bool:
+        steps = self.steps()
+        stride, self._last = steps - self._last, steps
+        last_within_budget = steps + stride > self._budget
+        if stride and (steps >= self._due or last_within_budget):
+            self.measure(steps)
+        # Our agents' updates are even, so stop before the one that would overshoot.
+        return not (last_within_budget and isinstance(self.agent, Agent) and self.agent.updates > 1) and steps < self._budget
+
+    def measure(self, steps: int) -> None:
+        """Evaluate now. An update that ends past the budget counts only if it was the first."""
+        run, agent, paused = self.run, self.agent, time.perf_counter()
+        if run.steps and (steps == run.steps[-1] > 0 or (steps > self._budget and run.steps[-1] > 0)):
+            return
+        if run.metric == "gap":
+            try:
+                gap = pgenvs.optimality_gap(self._env, agent, episodes=_EPISODES)
+                value, run.stable, run.exact, run.settled = gap.gap, bool(gap.stable), gap.exact, gap.settled
+            except pgenvs.PrecisionError:  # So close to unstable that float64 cannot tell.
+                value, run.stable = math.inf, False
+        elif run.metric == "score":
+            value = pgenvs.score(self._env, agent, episodes=_EPISODES)
+        else:
+            value = -pgenvs.rollout(self._env, agent, 10, seed=0).cost.mean()
+        run.steps.append(steps)
+        run.seconds.append(paused - self._start)
+        run.values.append(float(value))
+        if self._draws:
+            K = agent.K if isinstance(agent, Agent) else None
+            run.gains.append((fitted_gain(self._env, agent) if K is None else K).ravel().tolist())
+        # An exact gap is nearly free; a sampled one takes as long as many updates.
+        self._due = 1.03 * steps if run.exact else max(1.2 * steps, self._budget / 100)
+        self._start += time.perf_counter() - paused
+
+
+def train(env: EnvChoice, choice: AgentChoice, seed: int, steps: int, run: Run, scoring_env: Any = None) -> Any:
+    """Train an agent, fill in `run`, and return the agent."""
+    training_env, scoring_env = env.make(), scoring_env or env.make()
+    run.metric = metric_of(scoring_env)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002 (a user's agent may draw from it)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+    training_env.reset(seed=seed)
+    training_env.action_space.seed(seed)
+    meter = Meter(run, scoring_env, training_env, steps)
+    agent = meter.agent = choice.kind(training_env, seed=seed, **copy.deepcopy(choice.settings))
+    run.uses_model, run.given_start = bool(getattr(agent, "uses_model", False)), choice.settings.get("K0") is not None
+    if isinstance(agent, Agent):
+        meter.measure(0)
+    agent.learn(steps, callback=meter)
+    meter.measure(meter.steps() or steps)
+    run.status = "ok" if math.isfinite(run.values[-1]) else "diverged"
+    return agent
+
+
+@functools.lru_cache(maxsize=8)
+def _prepared(payload: bytes) -> tuple[EnvChoice, AgentChoice, Any]:
+    """Unpack a job, and get compiling and importing done before any clock starts."""
+    env, choice = pickle.loads(payload)
+    scoring_env = env.make()
+    if isinstance(choice.kind, type) and issubclass(choice.kind, Agent):
+        choice.kind(env.make(), seed=0, **copy.deepcopy(choice.settings)).learn(1)
+    elif (sampler := Sampler(scoring_env)).unwrapped.task and sampler.history:
+        pgenvs.rollout(scoring_env, np.zeros((sampler.actions, sampler.observations)), 1, seed=0)
+        scoring_env.reset(seed=0)
+        scoring_env.step(np.zeros(sampler.actions))
+    return env, choice, scoring_env
+
+
+def execute(payload: bytes, seed: int, steps: int) -> Run:
+    """Do one job on one thread, so that its result does not depend on where it runs. Failure is a result."""
+    run = Run()
+    with _ONE_AT_A_TIME:
+        ours, torch_threads = pgenvs.set_num_threads(1), 0
+        try:
+            env, choice, scoring_env = _prepared(payload)
+            if "torch" in sys.modules:
+                torch_threads = sys.modules["torch"].get_num_threads()
+                sys.modules["torch"].set_num_threads(1)
+            with threadpool_limits(1):
+                train(env, choice, seed, steps, run, scoring_env)
+        except (Exception, SystemExit):
+            run.status, run.error = "failed", traceback.format_exc()
+        finally:
+            pgenvs.set_num_threads(ours)
+            if torch_threads:
+                sys.modules["torch"].set_num_threads(torch_threads)
+    return run

@@ -1,0 +1,220 @@
+"""What to compare: envs × agents × settings × seeds, checked before anything runs."""
+
+import contextlib
+import dataclasses
+import difflib
+import functools
+import hashlib
+import inspect
+import itertools
+import os
+import sys
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import pgenvs
+from pgenvs import checks
+from pgenvs.envs.sampler import Sampler
+from pgenvs.plants.files import KEYS as PLANT_KEYS
+from pgenvs.plants.files import READERS
+from pgenvs.plants.linear import LinearPlant
+
+from ..base import Agent
+from ..registry import AGENTS, agent_class, checked_settings
+
+KEYS = ("envs", "agents", "seeds", "steps", "target")
+
+
+@dataclass(frozen=True, eq=False)
+class EnvChoice:
+    """An env: an id with keywords, an `EnvSpec`, or a function that makes one."""
+
+    label: str
+    source: Any
+    options: dict[str, Any]
+
+    def make(self, **extra: Any) -> Any:
+        """Return a new env."""
+        return (self.source if callable(self.source) else functools.partial(gym.make, self.source))(**self.options, **extra)
+
+
+@dataclass(frozen=True, eq=False)
+class AgentChoice:
+    """An agent's class with one choice of settings."""
+
+    label: str
+    kind: Any
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A whole comparison. `target` is the gap whose first crossing is reported."""
+
+    envs: tuple[EnvChoice, ...]
+    agents: tuple[AgentChoice, ...]
+    seeds: Sequence[int]
+    steps: int
+    target: float
+
+    def groups(self) -> Iterator[tuple[int, int]]:
+        """Yield the index of each env with that of each agent."""
+        return itertools.product(range(len(self.envs)), range(len(self.agents)))
+
+    def identity(self) -> dict[str, Any]:
+        """Return everything that decides the results, as JSON data."""
+        agents = [{"label": a.label, "class": a.kind, "settings": _defaults(a.kind) | a.settings} for a in self.agents]
+        content = {"envs": self.envs, "agents": agents, "seeds": list(self.seeds), "steps": self.steps}
+        return {name: _describe(value) for name, value in content.items()} | {"version": pgenvs.__version__}
+
+
+def _defaults(kind: Any) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters
+    return {name: p.default for name, p in parameters.items() if name != "seed" and isinstance(p.default, int | float | str | None)}
+
+
+def _describe(value: Any) -> Any:
+    """Return JSON data that changes whenever the value does. Code is known by its name and source."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float) and not np.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, dict):
+        return {str(key): _describe(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_describe(each) for each in value]
+    if isinstance(value, functools.partial):
+        return _describe([value.func, value.args, value.keywords])
+    if inspect.isclass(value) or inspect.isroutine(value):
+        name = f"{value.__module__}:{value.__qualname__}"
+        if not is_users_own(value.__module__):
+            return name
+        source = ""
+        with contextlib.suppress(OSError, TypeError):  # Code typed at a prompt has no source.
+            source = inspect.getsource(value if value.__module__ == "__main__" else sys.modules[value.__module__])
+        captured = inspect.getclosurevars(value).nonlocals if inspect.isfunction(value) else {}
+        return {"code": name, "source": hashlib.sha256(source.encode()).hexdigest()[:16], **_describe(captured)}
+    if dataclasses.is_dataclass(value):
+        return {field.name: _describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "state_dict"):
+        weights = b"".join(each.numpy().tobytes() for each in value.state_dict().values())
+        return {"module": repr(value), "weights": hashlib.sha256(weights).hexdigest()[:16]}
+    return repr(value)
+
+
+def is_users_own(module: str) -> bool:
+    """Say whether a module is the user's own file, which other machines will not have."""
+    path = getattr(sys.modules.get(module), "__file__", None)
+    installed = (sys.prefix, sys.base_prefix)
+    return module == "__main__" or bool(path and not module.startswith("pgenvs") and not path.startswith(installed))
+
+
+def _table(what: str, entry: Any, key: str) -> dict[str, Any]:
+    table = dict(entry) if isinstance(entry, dict) else {key: entry}
+    if key not in table:
+        raise ValueError(f"Each of the {what} needs {key!r}; got the keys {', '.join(table) or 'none'}.")
+    return table
+
+
+def _labelled(name: str, options: dict[str, Any]) -> str:
+    shown = [f"{key}={value}" for key, value in options.items() if len(str(value)) < 40]
+    return f"{name} ({', '.join(shown)})" if shown else name
+
+
+def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
+    """Check an id, an env, a function, or a table with "id", "label" and the keywords of `gym.make`."""
+    options = _table("envs", entry, "id")
+    source, label = options.pop("id"), options.pop("label", None)
+    if isinstance(source, gym.Env):
+        if source.spec is None:
+            raise ValueError("This env was not made by gym.make, so workers cannot make it. Give a function that does.")
+        source = source.spec
+    if isinstance(source, str) and ":" not in source and source not in gym.registry:
+        ours = [name for name in gym.registry if name.startswith("pgenvs/")]
+        nearest = difflib.get_close_matches(source, [*ours, *gym.registry], 1, 0.4)
+        checks.choice("env", source, dict.fromkeys([*nearest, *ours]))
+    name = getattr(source, "id", getattr(source, "__name__", str(source))).removeprefix("pgenvs/")
+    plant = options.get("plant")
+    is_file = isinstance(plant, str | os.PathLike) and Path(plant).suffix.lower() in READERS
+    label = _labelled(name, options | ({"plant": Path(options["plant"]).name} if is_file else {})) if label is None else label
+    if is_file:
+        options["plant"] = folder / options["plant"]
+    choice = EnvChoice(str(label), source, options)
+    env = choice.make()
+    if Sampler(env).horizon is None:
+        raise ValueError(f"{label} has no time limit, so its episodes cannot be scored. Give max_episode_steps.")
+    found = getattr(env.unwrapped, "plant", None)
+    if "plant" in options and isinstance(found, LinearPlant):
+        # Workers get the matrices, not the file; and an edited file is another study.
+        rest = {key: value for key, value in options.items() if key not in PLANT_KEYS}
+        choice = EnvChoice(str(label), source, rest | {"plant": found})
+    env.close()
+    return choice
+
+
+def choose_agents(entry: Any) -> Iterator[AgentChoice]:
+    """Check a name, a class, or a table with "name", "label", settings, and lists of settings under "sweep"."""
+    settings = _table("agents", entry, "name")
+    name, label, sweep = settings.pop("name"), settings.pop("label", None), settings.pop("sweep", {})
+    kind, implied = agent_class(name)
+    if not isinstance(sweep, dict) or not all(isinstance(values, list | tuple) and values for values in sweep.values()):
+        raise ValueError(f"sweep must give a list of values for each setting, as in step_size = [0.1, 0.3]; got {sweep}.")
+    if "seed" in settings | sweep:
+        raise ValueError("An agent cannot have a seed of its own in a comparison. Give seeds.")
+    if missing := [method for method in ("learn", "predict") if inspect.isclass(kind) and not hasattr(kind, method)]:
+        raise ValueError(f"The agent {name} has no {missing[0]} method.")
+    for values in itertools.product(*sweep.values()):
+        swept = dict(zip(sweep, values, strict=True))
+        text = _labelled(name if name in AGENTS else kind.__name__, settings | swept) if label is None else _labelled(str(label), swept)
+        yield AgentChoice(text, kind, implied | checked_settings(kind, settings | swept))
+
+
+def listed(entries: Any) -> list[Any]:
+    """Return one entry, or several, as a list."""
+    return list(entries) if isinstance(entries, list | tuple) else [entries]
+
+
+def make_study(
+    envs: Any = "pgenvs/LQR-v0",
+    agents: Any = ("reinforce", "ars"),
+    seeds: Any = 10,
+    steps: int = 40_000,
+    target: float = 0.05,
+    folder: Path = Path(),
+) -> Study:
+    """Check a comparison. Each of our agents is built once on each env, so that it can refuse now."""
+    seeds = [checks.count("A seed", seed, 0) for seed in seeds] if np.ndim(seeds) else range(checks.count("seeds", seeds, 1, 10**6))
+    steps, target = checks.count("steps", steps), checks.number("target", target, above=True)
+    chosen = tuple(choice for entry in listed(agents) for choice in choose_agents(entry))
+    study = Study(tuple(choose_env(entry, folder) for entry in listed(envs)), chosen, seeds, steps, target)
+    for what, names in (("envs", [e.label for e in study.envs]), ("agents", [a.label for a in chosen]), ("seeds", list(seeds))):
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"{what} must list at least one, and none twice (a label tells two apart); got {names}.")
+    for env in study.envs:
+        made = env.make()
+        for agent in chosen:
+            if inspect.isclass(agent.kind) and issubclass(agent.kind, Agent):
+                try:
+                    agent.kind(made, seed=0, **agent.settings)
+                except ValueError as error:
+                    raise ValueError(f"{agent.label} cannot run on {env.label}: {error}") from error
+    return study
+
+
+def read_study(path: Path) -> dict[str, Any]:
+    """Return the arguments of `make_study` that a TOML file holds."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"Cannot read the study {path} as TOML in UTF-8: {error}") from error
+    if not content:
+        raise ValueError(f"The study {path} is empty.")
+    return {checks.choice(f"key in {path}:", key, KEYS): value for key, value in content.items()} | {"folder": path.parent}

@@ -1,0 +1,95 @@
+"""Summaries as rows of text, for the terminal and the report, and as CSV."""
+
+import contextlib
+import csv
+import io
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .. import storage
+from .statistics import Summary
+
+MARKS = {
+    "M": "uses the model; each exact update is charged one episode",
+    "K0": "starts from a given gain",
+    "~": "gap sampled from regret, not exact",
+    "+": "in some runs the regret had not died out when the episode ended, so the true gap is larger",
+}
+
+
+def _figure(value: float, metric: str) -> str:
+    if not math.isfinite(value):
+        return str(value)
+    return f"{value:.4g}" if metric != "gap" else f"{100 * value:.3g}%" if value < 9.99 else f"{100 * value:,.0f}%"
+
+
+def _interval(value: float, low: float, high: float, metric: str) -> str:
+    return _figure(value, metric) + ("" if math.isnan(low) else f" [{_figure(low, metric)}, {_figure(high, metric)}]")
+
+
+def marks(s: Summary) -> list[str]:
+    """Return the keys of `MARKS` that apply."""
+    applies = (s.uses_model, s.given_start, s.metric == "gap" and not s.exact and s.failed < s.runs, s.unsettled)
+    return [mark for mark, yes in zip(MARKS, applies, strict=True) if yes]
+
+
+def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list[list[str]], list[str]]:
+    """Return the heading, the rows and the footnotes for one env."""
+    metric = summaries[0].metric
+    goal = f"{100 * target:g}%" if metric == "gap" else f"{1 - target:g}"
+    heading = ["agent", f"median {metric}", "interquartile mean", "steps", "seconds", f"steps to {goal}", f"seconds to {goal}"]
+    heading += ["stable", "diverged", "failed"]
+    rows = []
+    for s in summaries:
+        crossed, missed = math.isfinite(s.steps_to_target), "–" if metric == "return" else "not reached"
+        rows.append(
+            [
+                " ".join([s.agent, *(f"[{mark}]" for mark in marks(s))]),
+                _interval(s.median, s.median_low, s.median_high, metric),
+                _interval(s.iqm, s.iqm_low, s.iqm_high, metric),
+                f"{s.steps:,.0f}",
+                f"{s.seconds:.3g}",
+                f"{s.steps_to_target:,.0f}" if crossed else missed,
+                f"{s.seconds_to_target:.3g}" if crossed else missed,
+                "–" if s.stable is None else f"{s.stable:.0%}",
+                str(s.diverged),
+                str(s.failed),
+            ]
+        )
+    notes = [f"{summaries[0].runs} seeds; brackets are 95% bootstrap intervals. Diverged and failed runs count as the worst."]
+    return heading, rows, notes + [f"[{mark}] {note}" for mark, note in MARKS.items() if any(mark in marks(s) for s in summaries)]
+
+
+def show(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> None:
+    """Print a table. Every cell is plain text, never markup, and none is cut short."""
+    table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    for name in heading:
+        table.add_column(Text(name), overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console()
+    console.width = console.width if console.is_terminal else 200
+    console.print(table, *(Text(note, "dim") for note in notes), sep="\n")
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value
+
+
+@contextlib.contextmanager
+def csv_file(path: Path, heading: Sequence[str]) -> Iterator[Callable[..., Any]]:
+    """Yield a function that writes one row."""
+    with storage.atomic(path) as raw:
+        file = io.TextIOWrapper(raw, "utf-8", newline="")
+        writer = csv.writer(file)
+        writer.writerow(heading)
+        yield lambda *row: writer.writerow(map(_cell, row))
+        file.detach()

@@ -1,0 +1,50 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import LQG, LQR
+
+from pgenvs import optimality_gap
+
+
+@pytest.mark.parametrize("options", [{}, {"W": 0.1}, {"W": 0.1, "gamma": 0.99}, {"plant": "laplacian"}])
+def test_sampled_regret_agrees_with_the_exact_gap(options):
+    env = gym.make(LQR, **options)
+    K = 0.6 * env.unwrapped.oracle.optimum().K
+    exact, sampled = optimality_gap(env, K), optimality_gap(env, lambda x: -x @ K.T)
+    assert (exact.exact, sampled.exact, sampled.settled, sampled.stable) == (True, False, True, True)
+    assert abs(sampled.gap - exact.gap) < 4.5 * sampled.stderr < 0.25 * exact.gap
+
+
+def test_output_feedback_regret_agrees_too():
+    exact, sampled = (optimality_gap(LQG, policy) for policy in (0.1 * np.eye(2), lambda y: -0.1 * y))
+    assert abs(sampled.gap - exact.gap) < 4.5 * sampled.stderr
+
+
+def test_offsets_never_settle_and_divergence_is_infinite():
+    K = gym.make(LQR).unwrapped.oracle.optimum().K
+    assert not optimality_gap(LQR, lambda x: 0.01 - x @ K.T).settled
+    assert optimality_gap(LQR, -K).gap == optimality_gap(LQR, lambda x: x @ K.T).gap == np.inf
+
+
+def test_a_wrapper_that_changes_actions_is_scored_through():
+    env = gym.make(LQR)
+    K = env.unwrapped.oracle.optimum().K
+    assert optimality_gap(gym.wrappers.RecordEpisodeStatistics(env), K).exact
+    muted = optimality_gap(gym.wrappers.TransformAction(env, lambda u: 0 * u, None), K, episodes=32)
+    assert not muted.exact
+    assert muted.gap > 1
+
+
+def test_someone_elses_k_is_believed_only_if_the_actions_agree():
+    class Theirs:
+        K = np.full((2, 4), 0.05)
+
+        def __init__(self, sign):
+            self.predict = lambda x: (sign * x @ self.K.T, None)
+
+    assert [optimality_gap(LQR, Theirs(sign)).exact for sign in (-1, 1)] == [True, False]
+
+
+def test_nonlinear_envs_are_pointed_to_score():
+    with pytest.raises(ValueError, match=r"pgenvs\.score"):
+        optimality_gap("pgenvs/Pendulum-v0", [[0, 0]])
