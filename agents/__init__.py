@@ -23,6 +23,56 @@ if TYPE_CHECKING:
     from .zeroth_order import ZerothOrder
 
 # GapCallback and SB3VecEnv are public too, but importing them needs the `sb3` extra.
-__all__ = ['A2C', 'ACKTR', 'ARS', 'ActorCritic', 'CMAES', 'CrossEntropy', 'DiscountAnnealing', 'GaussNewton', 'Genetic', 'GradientDescent', 'Identification', 'LBFGS', 'LSPI', 'MultiStart', 'NaturalGradient', 'NaturalPolicyGradient', 'PPO', 'Policy', 'PolicyIteration', 'REINFORCE', 'SAC', 'SVPG', 'SimulatedAnnealing', 'TRPO', 'ZerothOrder', 'compare', 'load', 'make_agent', 'make_estimator']
+__all__ = [
+    "A2C",
+    "ACKTR",
+    "ARS",
+    "CMAES",
+    "LBFGS",
+    "LSPI",
+    "PPO",
+    "REINFORCE",
+    "SAC",
+    "SVPG",
+    "TRPO",
+    "ActorCritic",
+    "CrossEntropy",
+    "DiscountAnnealing",
+    "GaussNewton",
+    "Genetic",
+    "GradientDescent",
+    "Identification",
+    "MultiStart",
+    "NaturalGradient",
+    "NaturalPolicyGradient",
+    "Policy",
+    "PolicyIteration",
+    "SimulatedAnnealing",
+    "ZerothOrder",
+    "compare",
+    "load",
+    "make_agent",
+    "make_estimator",
+]
 
-__getattr__ = loader(__name__, {'annealing': 'DiscountAnnealing', 'ars': 'ARS', 'audited': 'make_estimator', 'baselines': 'A2C PPO SAC TRPO', 'evolution': 'CMAES CrossEntropy Genetic SimulatedAnnealing', 'experiments.compare': 'compare', 'gap_callback': 'GapCallback', 'least_squares': 'LSPI Identification', 'model_based': 'LBFGS GaussNewton GradientDescent MultiStart NaturalGradient PolicyIteration', 'natural': 'ACKTR ActorCritic NaturalPolicyGradient', 'policies': 'Policy', 'registry': 'load make_agent', 'reinforce': 'REINFORCE', 'svpg': 'SVPG', 'vec_env': 'SB3VecEnv', 'zeroth_order': 'ZerothOrder'})
+__getattr__ = loader(
+    __name__,
+    {
+        "annealing": "DiscountAnnealing",
+        "ars": "ARS",
+        "audited": "make_estimator",
+        "baselines": "A2C PPO SAC TRPO",
+        "evolution": "CMAES CrossEntropy Genetic SimulatedAnnealing",
+        "experiments.compare": "compare",
+        "gap_callback": "GapCallback",
+        "least_squares": "LSPI Identification",
+        "model_based": "LBFGS GaussNewton GradientDescent MultiStart NaturalGradient PolicyIteration",
+        "natural": "ACKTR ActorCritic NaturalPolicyGradient",
+        "policies": "Policy",
+        "registry": "load make_agent",
+        "reinforce": "REINFORCE",
+        "svpg": "SVPG",
+        "vec_env": "SB3VecEnv",
+        "zeroth_order": "ZerothOrder",
+    },
+)

@@ -19,13 +19,16 @@ class ARS(BlackBox, GradientAgent):
     normaliser also decorrelates; it subtracts no mean from a linear policy's inputs, which would make the
     policy affine; and it shapes the search, so a refresh leaves the policy as it is.
 
+    A network on a nonlinear env starts on quarter-length episodes, which grow to full length by update 1,800,
+    unless `horizon` is given. Whole episodes from the start often trap a pendulum in spinning.
+
     Attributes:
         version: "basic" divides by 2δ, as plain random search does. "V1" divides by σ_C, the spread of the
             costs used. "V2" also normalises observations.
         directions: N; by default it grows with the number of weights.
         top: b; all N by default.
         step_size: α. A step never goes further than the perturbations did.
-        perturbation: δ, as a share of a brisk action.
+        perturbation: δ, as a share of a brisk action; 0.07 by default, and 0.15 for a network.
         decay: δ shrinks by √(1 + updates / decay), which removes the bias of a finite δ in the end.
     """
 
@@ -33,13 +36,15 @@ class ARS(BlackBox, GradientAgent):
     directions: int | None = None
     top: int | None = None
     step_size: float = 0.3
-    perturbation: float = 0.07
+    perturbation: float | None = None
     decay: float = 300.0
 
     def _update(self) -> None:
         self._warm_up(normalise=self.version == "V2")
         N, b, size = self._directions, self._top, self.model.size
-        delta = self.perturbation / math.sqrt(1 + self.updates / self.decay)
+        delta = self._delta / math.sqrt(1 + self.updates / self.decay)
+        if self.model.network.hidden and self.horizon is None and self.sampler.clips:
+            self.steps = min(math.ceil(self._full_steps / 4 * (1 + self.updates / 600)), self._full_steps)
         v = self.rng.standard_normal((N, size))
         refresh = self.version == "V2" and (self.updates < 10 or self.updates % 4 == 0)
         costs, batch = self._try(delta * np.concatenate([v, -v]), np.arange(2 * N) % N, record=refresh)
@@ -56,8 +61,12 @@ class ARS(BlackBox, GradientAgent):
     def _setup(self) -> None:
         super()._setup()
         checks.choice("version", self.version, ("basic", "V1", "V2"))
-        for name in ("perturbation", "decay"):
-            checks.number(name, getattr(self, name), above=True)
+        checks.number("decay", self.decay, above=True)
+        usual = 0.15 if self.model.network.hidden else 0.07
+        self._delta = checks.number(
+            "perturbation", usual if self.perturbation is None else self.perturbation, above=True
+        )
+        self._full_steps = self.steps
         default = 32 if self.model.network.hidden else min(max(self.model.size // 2, 4), 32)
         self._directions = checks.count("directions", default if self.directions is None else self.directions)
         self._top = checks.count("top", self._directions if self.top is None else self.top, 1, self._directions)

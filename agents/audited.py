@@ -52,7 +52,10 @@ def make_estimator(
     def critic_for(env: Any, K: Array, rng: np.random.Generator) -> Critic:
         if (env, K.tobytes()) not in known:
             sampler = Sampler(env)
-            steps, found = horizon or sampler.horizon or 100, QuadraticCritic(sampler.gamma, horizon or sampler.horizon or 100)
+            steps, found = (
+                horizon or sampler.horizon or 100,
+                QuadraticCritic(sampler.gamma, horizon or sampler.horizon or 100),
+            )
             known.clear()
             if critic == "exact":
                 oracle = linear_oracle(sampler, 'critic="exact"')
@@ -68,14 +71,25 @@ def make_estimator(
         K, gamma = np.atleast_2d(checks.real_array("K", K)), env.metadata.get("gamma", 1.0)
         if name in ZEROTH_ORDER:
             directions = episodes if name == "one-point" else max(episodes // 2, 1)
-            return ZEROTH_ORDER[name](lambda gains, noise: run(env, gains, rng, len(gains), shared_noise=noise).cost, K, perturbation, directions, rng)
-        std, judge = checks.deviations("action_std", action_std, len(K)), None if name in estimators.NO_CRITIC else critic_for(env, K, rng)
+            return ZEROTH_ORDER[name](
+                lambda gains, noise: run(env, gains, rng, len(gains), shared_noise=noise).cost,
+                K,
+                perturbation,
+                directions,
+                rng,
+            )
+        std, judge = (
+            checks.deviations("action_std", action_std, len(K)),
+            None if name in estimators.NO_CRITIC else critic_for(env, K, rng),
+        )
         old = K + perturbation * rng.standard_normal(K.shape) if name == "importance" else K
         batch = run(env, old, rng, episodes, record=True)
         weights = estimators.occupancy(batch, gamma, rng) if name == "occupancy" else estimators.discounts(batch, gamma)
         if name == "importance":
             noise = batch.actions + batch.observations @ K.T
-            return estimators.gain_gradient(batch, weights * estimators.reweighted(batch, noise, std, gamma, judge), std, noise)
+            return estimators.gain_gradient(
+                batch, weights * estimators.reweighted(batch, noise, std, gamma, judge), std, noise
+            )
         return estimators.gain_gradient(batch, weights * estimators.PSI[name](batch, gamma, judge, lam), std)
 
     return estimator

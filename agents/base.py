@@ -41,7 +41,9 @@ class Agent:
     def __post_init__(self) -> None:
         self.sampler = Sampler(self.env)
         self.env = self.sampler.env
-        self.discount = self.sampler.gamma if self.gamma is None else checks.number("gamma", self.gamma, 0, 1, above=True)
+        self.discount = (
+            self.sampler.gamma if self.gamma is None else checks.number("gamma", self.gamma, 0, 1, above=True)
+        )
         self.rng = np.random.default_rng(None if self.seed is None else checks.count("seed", self.seed, 0))
         self.num_timesteps = self.updates = 0
         self.converged = False
@@ -102,7 +104,10 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy, its normaliser and the settings to one .npz file."""
-        settings = {k: dataclasses.asdict(v) if dataclasses.is_dataclass(v) and not isinstance(v, type) else v for k, v in self.settings().items()}
+        settings = {
+            k: dataclasses.asdict(v) if dataclasses.is_dataclass(v) and not isinstance(v, type) else v
+            for k, v in self.settings().items()
+        }
         header = {
             "agent": type(self).__name__,
             "settings": {name: value for name, value in settings.items() if _is_data(value)},
@@ -157,7 +162,9 @@ def _recipe(sampler: Sampler) -> dict[str, Any] | None:
         return None
     options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
     if task is not None and task.is_linear and "plant" in options:  # The file may move, so keep its matrices.
-        options = {k: v for k, v in options.items() if k not in ("plant", "dt")} | sampler.env.unwrapped.plant.arguments()
+        options = {
+            k: v for k, v in options.items() if k not in ("plant", "dt")
+        } | sampler.env.unwrapped.plant.arguments()
     recipe = {**options, "id": spec.id, "max_episode_steps": sampler.horizon or -1}
     return recipe if _is_data(recipe) else None
 

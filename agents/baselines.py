@@ -58,10 +58,14 @@ class Baseline(Agent):
         self._image = len(self.sampler.observation_space.shape) == 3
         if self._image and min(self.sampler.observation_space.shape[:2]) < 36:
             raise ValueError(f"{name}'s CnnPolicy needs images of at least 36×36.")
-        settings = baseline_settings(name, linear and not self._image) if self.tuned else {"num_envs": 1}
+        settings: dict[str, Any] = (
+            baseline_settings(name, linear and not self._image) if self.tuned else {"num_envs": 1}
+        )
         lanes = settings.pop("num_envs")
         if "activation" in settings:
-            settings["policy_kwargs"]["activation_fn"] = getattr(importlib.import_module("torch.nn"), settings.pop("activation"))
+            settings["policy_kwargs"]["activation_fn"] = getattr(
+                importlib.import_module("torch.nn"), settings.pop("activation")
+            )
         if settings.pop("anneal", False):
             # By the steps taken, not by the share of the budget: a run must not depend on how it is split up.
             rate = settings["learning_rate"]
@@ -70,13 +74,24 @@ class Baseline(Agent):
             settings["gamma"] = self.discount
         for key in self.options:
             checks.choice(f"option of {name}", key, inspect.signature(algorithm).parameters)
-        settings = {"policy": "CnnPolicy" if self._image else "MlpPolicy", "device": "cpu"} | settings | copy.deepcopy(self.options)
+        settings = (
+            {"policy": "CnnPolicy" if self._image else "MlpPolicy", "device": "cpu"}
+            | settings
+            | copy.deepcopy(self.options)
+        )
         vec_env = self._vec_env(checks.count("num_envs", lanes if self.num_envs is None else self.num_envs))
         self._middle, self._half = (space.high + space.low) / 2, (space.high - space.low) / 2
         self._normaliser: Any = None
         if self.tuned:
             vec_env = _unit_actions(vec_env, self._middle, self._half)
-            vec_env = self._normaliser = VecNormalize(vec_env, norm_obs=not self._image, clip_obs=100.0, clip_reward=100.0, gamma=settings.get("gamma", 0.99), epsilon=1e-30)
+            vec_env = self._normaliser = VecNormalize(
+                vec_env,
+                norm_obs=not self._image,
+                clip_obs=100.0,
+                clip_reward=100.0,
+                gamma=settings.get("gamma", 0.99),
+                epsilon=1e-30,
+            )
         self.model = algorithm(env=vec_env, seed=int(self.rng.integers(2**31)), **settings)
 
     def _vec_env(self, lanes: int) -> Any:
@@ -125,16 +140,26 @@ class Baseline(Agent):
         """Return the action for one observation or a batch."""
         if self._normaliser is None:
             return self.model.predict(observation, deterministic=deterministic)[0], None
-        action = self.model.predict(self._normaliser.normalize_obs(np.asarray(observation)), deterministic=deterministic)[0]
+        action = self.model.predict(
+            self._normaliser.normalize_obs(np.asarray(observation)), deterministic=deterministic
+        )[0]
         return self._middle + self._half * action, None
 
     def _statistics(self) -> dict[str, Any]:
-        return {name: getattr(self._normaliser, name) for name in ("obs_rms", "ret_rms") if name in getattr(self._normaliser, "__dict__", ())}
+        return {
+            name: getattr(self._normaliser, name)
+            for name in ("obs_rms", "ret_rms")
+            if name in getattr(self._normaliser, "__dict__", ())
+        }
 
     def _arrays(self) -> dict[str, Array]:
         from .torch_model import module_arrays
 
-        moments = {f"{name}.{part}": np.asarray(getattr(rms, part)) for name, rms in self._statistics().items() for part in _PARTS}
+        moments = {
+            f"{name}.{part}": np.asarray(getattr(rms, part))
+            for name, rms in self._statistics().items()
+            for part in _PARTS
+        }
         return module_arrays(self.model.policy) | moments | {"middle": self._middle, "half": self._half}
 
     def _restore(self, arrays: dict[str, Array]) -> None:

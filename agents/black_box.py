@@ -39,7 +39,9 @@ class BlackBox(PolicyAgent):
     def _observe(self, batch: Rollouts) -> None:
         self.model.observe(batch, self.discount, FLOOR, peak=True)
 
-    def _try(self, steps: Array, noise: Any, *, seed: int | None = None, record: bool = False) -> tuple[Array, Rollouts]:
+    def _try(
+        self, steps: Array, noise: Any, *, seed: int | None = None, record: bool = False
+    ) -> tuple[Array, Rollouts]:
         """Return the cost of an episode for each step away from the current policy, in search coordinates."""
         weights = self.model.weights + self.model.unfold(steps)
         batch = self._run(noise, weights, seed=seed, record=record or self.objective is not None)

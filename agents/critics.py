@@ -48,7 +48,9 @@ class QuadraticCritic:
     positive for an unstable loop. An episode cut by the time limit is bootstrapped.
     """
 
-    def __init__(self, gamma: float, horizon: int, inputs: Callable[[Rollouts], Array] = lambda batch: batch.path) -> None:
+    def __init__(
+        self, gamma: float, horizon: int, inputs: Callable[[Rollouts], Array] = lambda batch: batch.path
+    ) -> None:
         self._gamma, self._horizon, self._inputs = gamma, horizon, inputs
         self._recent: deque[Rollouts] = deque()
 
@@ -74,7 +76,7 @@ class QuadraticCritic:
             scale = x.std(axis=1) + 1e-300
             variances, axes = np.linalg.eigh((second - self._mean * self._mean.T) / np.outer(scale, scale))
             self._whitening = (axes / np.sqrt(np.abs(variances) + 1e-6)).T[-MOST_INPUTS:] / scale
-        self._std = np.sqrt(np.mean(noise * noise, axis=1))[: MOST_INPUTS, None, None] + 1e-300
+        self._std = np.sqrt(np.mean(noise * noise, axis=1))[:MOST_INPUTS, None, None] + 1e-300
 
     def fit(self, batch: Rollouts) -> None:
         """Refit to this batch, and to as many before it as make about eight samples per weight."""

@@ -25,12 +25,14 @@ class Population(BlackBox):
     """
 
     population: int | None = None
-    episodes: int = 4
-    spread: float = 0.15
+    episodes: int = 2
+    spread: float = 0.25
 
     def _setup(self) -> None:
         super()._setup()
-        self._count = checks.count("population", self._default_population() if self.population is None else self.population, 5)
+        self._count = checks.count(
+            "population", self._default_population() if self.population is None else self.population, 5
+        )
         checks.count("episodes", self.episodes)
         # The search's own state is not saved: a loaded agent starts a new search from its policy.
         self._radius = checks.number("spread", self.spread, above=True)
@@ -82,7 +84,9 @@ class CMAES(Population):
         import cma
 
         options = {"popsize": self._count, "verbose": -9, "seed": np.nan}
-        return cma.CMAEvolutionStrategy(self._centre, self._radius, options | {"randn": lambda *shape: self.rng.standard_normal(shape)})
+        return cma.CMAEvolutionStrategy(
+            self._centre, self._radius, options | {"randn": lambda *shape: self.rng.standard_normal(shape)}
+        )
 
     def _update(self) -> None:
         self._warm_up()

@@ -35,7 +35,7 @@ class GapCallback(BaseCallback):
     def __init__(self, env: Any, every: int = 2048, episodes: int = 64) -> None:
         super().__init__()
         self._sampler, self._episodes = Sampler(env), checks.count("episodes", episodes, 2)
-        self._plant, self._every = linear_oracle(self._sampler, "GapCallback").plant, checks.count("every", every)
+        self._plant, self._every = (linear_oracle(self._sampler, "GapCallback").plant, checks.count("every", every))
         self.history: list[dict[str, float]] = []
 
     def _on_step(self) -> bool:
@@ -57,14 +57,18 @@ class GapCallback(BaseCallback):
         env = self._sampler.env
         figures = {"gap": float(optimality_gap(env, self._act, episodes=self._episodes).gap)}
         if self._plant.sees_state and self._sampler.history == 1 and self._sampler.unwrapped.unchanged:
-            x = rollout(env, self._act, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True).observations
+            x = rollout(
+                env, self._act, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True
+            ).observations
             rows = x.reshape(-1, x.shape[-1])
             K = fitted_gain(env, self._act)
             figures["linear_gap"] = float(optimality_gap(env, K).gap)
             if hasattr(self.model, "gamma"):
                 exact = Oracle(self._plant.replace(gamma=getattr(self.model, "gamma", 1.0))).values(K).value(x)
                 known = np.isfinite(exact).all()
-                figures["critic_error"] = compare_values(self._cost_to_go(rows).reshape(exact.shape), exact, True).error if known else np.inf
+                figures["critic_error"] = (
+                    compare_values(self._cost_to_go(rows).reshape(exact.shape), exact, True).error if known else np.inf
+                )
         for name, value in figures.items():
             self.logger.record(f"pgenvs/{name}", value)
         self.history.append({"steps": self.num_timesteps, **figures})

@@ -22,7 +22,7 @@ class LeastSquares(PolicyAgent):
 
     Attributes:
         episodes: Per update.
-        action_std: The exploration noise; by default it fills the action space.
+        action_std: The exploration noise; by default it is large, since only the fit matters.
     """
 
     episodes: int = 1
@@ -35,12 +35,18 @@ class LeastSquares(PolicyAgent):
         if not flat or self.sampler.unwrapped.sensors or (task and not getattr(task.plant, "sees_state", False)):
             raise ValueError(f"{name} needs a linear env whose observation is the whole state, such as pgenvs/LQR-v0.")
         if self._n + self._m > MOST_VARIABLES:
-            raise ValueError(f"{name} fits quadratics in at most {MOST_VARIABLES} states and inputs; got {self._n + self._m}.")
+            raise ValueError(
+                f"{name} fits quadratics in at most {MOST_VARIABLES} states and inputs; got {self._n + self._m}."
+            )
         super()._setup()
         if self.K is None:
             raise ValueError(f"{name} needs a linear policy.")
         checks.count("episodes", self.episodes)
-        self.std = checks.deviations("action_std", 5 * self.model.scale if self.action_std is None else self.action_std, self._m)
+        self.std = checks.deviations(
+            "action_std",
+            (1 if self.sampler.clips else 10) * self.model.scale if self.action_std is None else self.action_std,
+            self._m,
+        )
         self._sums: dict[str, Array] = {}
         self._solve_at = 0.0
 
@@ -104,7 +110,9 @@ class Identification(LeastSquares):
     def _solve(self) -> Array:
         n, dynamics = self._n, self._regress("gram", "next").T
         weights = symmetric(self._regress("cost_gram", "cost")[:, 0], n + self._m)
-        return riccati.solve(dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:], self.discount).K
+        return riccati.solve(
+            dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:], self.discount
+        ).K
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

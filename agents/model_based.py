@@ -75,13 +75,17 @@ class GradientDescent(PolicyAgent):
                 return K
             radius = abs(self.oracle.poles(K)[0])
             # Noise and weight on everything, or an unstable mode that costs nothing would stay unstable.
-            eased = Oracle(plant.replace(gamma=min(0.98 / radius**2, plant.gamma), Sigma0=_full(plant.Sigma0), Q=_full(plant.Q)))
+            eased = Oracle(
+                plant.replace(gamma=min(0.98 / radius**2, plant.gamma), Sigma0=_full(plant.Sigma0), Q=_full(plant.Q))
+            )
             self._forget()
             for _ in range(20):
                 K, done = self._improve(eased, K)
                 if done:
                     break
-        raise ValueError('Discount annealing found no stabilising controller of this form. Try policy="dynamic", or K0.')
+        raise ValueError(
+            'Discount annealing found no stabilising controller of this form. Try policy="dynamic", or K0.'
+        )
 
     def _forget(self) -> None:
         """Drop what was learnt about the last cost's curvature."""
@@ -91,7 +95,9 @@ class GradientDescent(PolicyAgent):
         name = type(self).__name__
         plant = linear_oracle(self.sampler, name).plant
         if self.sampler.history is None or not self.sampler.unwrapped.unchanged:
-            raise ValueError(f"{name} works on the plant's matrices, so it cannot see through a camera, lidar or wrapper.")
+            raise ValueError(
+                f"{name} works on the plant's matrices, so it cannot see through a camera, lidar or wrapper."
+            )
         super()._setup()
         if self.model.runnable().as_feedback(self.sampler.history) is None:
             raise ValueError(f'{name} needs a linear controller: policy="linear", "history" or "dynamic".')

@@ -35,7 +35,9 @@ class Policy:
     components: int = 12
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "hidden", tuple(checks.count("hidden", w) for w in np.atleast_1d(self.hidden).tolist()))
+        object.__setattr__(
+            self, "hidden", tuple(checks.count("hidden", w) for w in np.atleast_1d(self.hidden).tolist())
+        )
         for name, least in (("history", 1), ("memory", 0), ("components", 1)):
             object.__setattr__(self, name, checks.count(name, getattr(self, name), least))
 
@@ -45,7 +47,7 @@ def choose_policy(policy: Any, sampler: Sampler) -> Policy:
     task, image = sampler.unwrapped.task, len(sampler.observation_space.shape) == 3
     linear = task is None or task.is_linear
     sees_state = task is None or getattr(task.plant, "sees_state", getattr(task.plant, "observe", "") == "state")
-    partial = sampler.history == 1 and not sees_state or (sampler.history is None and not image and not linear)
+    partial = (sampler.history == 1 and not sees_state) or (sampler.history is None and not image and not linear)
     if policy is None:
         policy = "mlp" if not linear else "history" if partial else "linear"
     if isinstance(policy, str):
@@ -57,7 +59,9 @@ def choose_policy(policy: Any, sampler: Sampler) -> Policy:
         }
         return named[checks.choice("policy", policy, named)]
     if isinstance(policy, dict):
-        return Policy(**{checks.choice("policy field", k, [f.name for f in fields(Policy)]): v for k, v in policy.items()})
+        return Policy(
+            **{checks.choice("policy field", k, [f.name for f in fields(Policy)]): v for k, v in policy.items()}
+        )
     if not isinstance(policy, Policy):
         raise ValueError(f"policy must be a name or a Policy (or, for REINFORCE, a torch module); got {policy!r:.60}.")
     return policy
@@ -82,7 +86,9 @@ class Model:
         shape = sampler.observation_space.shape
         self.components = policy.components if len(shape) == 3 else 0
         if self.components and (shape[2] >= min(shape[:2]) or self.components > shape[0] * shape[1]):
-            raise ValueError(f"Images must be (height, width, channels), with more pixels than components; got {shape}.")
+            raise ValueError(
+                f"Images must be (height, width, channels), with more pixels than components; got {shape}."
+            )
         observations = self.components * shape[2] if self.components else sampler.observations
         bias = bool(policy.hidden or self.components) if policy.bias is None else policy.bias
         self.network = Network(observations, sampler.actions, policy.hidden, policy.history, policy.memory, bias)

@@ -68,7 +68,9 @@ class PolicyAgent(Agent):
         """On images, first learn the principal components of what random actions show."""
         if self.model.components and self.model.encoder is None:
             keys, steps = episode_keys(int(self.rng.integers(2**63)), np.arange(128)), min(self.steps, 16)
-            batch = self.sampler.run(lambda images: np.zeros((len(images), len(std))), keys, steps, std=std, record=True)
+            batch = self.sampler.run(
+                lambda images: np.zeros((len(images), len(std))), keys, steps, std=std, record=True
+            )
             self.num_timesteps += batch.steps
             self.model.encoder = Encoder.fit(batch.observations[batch.alive], self.model.components, self.rng)
 

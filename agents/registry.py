@@ -13,7 +13,7 @@ from . import storage
 # Name: (class, settings that the name implies, description).
 AGENTS: dict[str, tuple[str, dict[str, Any], str]] = {
     "reinforce": ("REINFORCE", {}, "likelihood ratio with GAE and a fitted critic"),
-    "reinforce-v0": ("REINFORCE", {"estimator": "trajectory", "episodes": 32}, "likelihood ratio of whole trajectories"),
+    "reinforce-v0": ("REINFORCE", {"estimator": "trajectory"}, "likelihood ratio of whole trajectories"),
     "reinforce-v1": ("REINFORCE", {"estimator": "cost-to-go"}, "likelihood ratio with the cost-to-go"),
     "actor-critic": ("ActorCritic", {}, "likelihood ratio with the TD residual"),
     "npg": ("NaturalPolicyGradient", {}, "model-free natural policy gradient"),

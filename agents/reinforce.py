@@ -101,15 +101,25 @@ class REINFORCE(GradientAgent):
             self._learn_from(self._sample())
             if not self.updates:
                 self.model.randomise(self.rng)
-            self._warm = True
+            self._warm: bool = True
 
     def _adapt_exploration(self, batch: Rollouts) -> None:
         """Explore harder if the critic cannot explain the TD errors. A linear plant's best gain stays the same."""
         critic = self._fitted
-        if self.action_std is None and self._simple and critic and self.updates % 4 == 3 and len(self.std) <= MOST_INPUTS:
+        if (
+            self.action_std is None
+            and self._simple
+            and critic
+            and self.updates % 4 == 3
+            and len(self.std) <= MOST_INPUTS
+        ):
             errors = estimators.td_residual(batch, self.discount, critic)
-            drowned = np.median(np.abs(errors - estimators.advantage(batch, self.discount, critic))) > 0.7 * np.median(np.abs(errors))
-            self.std = np.clip(self.std * (1.3 if drowned else 1 / 1.3), _CALM * self.model.scale, _LOUD * self.model.scale)
+            drowned = np.median(np.abs(errors - estimators.advantage(batch, self.discount, critic))) > 0.7 * np.median(
+                np.abs(errors)
+            )
+            self.std: Array = np.clip(
+                self.std * (1.3 if drowned else 1 / 1.3), _CALM * self.model.scale, _LOUD * self.model.scale
+            )
 
     def _learn_from(self, batch: Rollouts) -> None:
         self.model.observe(batch, self.discount, FLOOR)
@@ -137,21 +147,31 @@ class REINFORCE(GradientAgent):
         super()._setup()
         model, net = self.model, self.model.network
         checks.choice("estimator", self.estimator, estimators.PSI)
-        simple = self._simple = self.K is not None and not self.sampler.clips
-        share = _CALM if simple or self.sampler.clips else 0.8
-        self.std = checks.deviations("action_std", share * model.scale if self.action_std is None else self.action_std, net.actions)
+        # Without a baseline the signal is faint, so it takes more exploration and more episodes.
+        faint = self.estimator in ("trajectory", "cost-to-go", "q")
+        simple = self._simple = self.K is not None and not self.sampler.clips and not faint
+        share = _CALM if simple or self.sampler.clips else 2.0 if faint else 0.8
+        self.std = checks.deviations(
+            "action_std", share * model.scale if self.action_std is None else self.action_std, net.actions
+        )
         if not self.std.all():
             raise ValueError("action_std must be above 0: a likelihood ratio needs a random policy.")
-        self._lam = checks.number("lam", (0.3 if simple else 0.8) if self.lam is None else self.lam, 0, 1)
-        default = int(np.clip(model.size // 2, 8, 32))
+        self._lam: float = checks.number("lam", (0.3 if simple else 0.8) if self.lam is None else self.lam, 0, 1)
+        default = 64 if faint else int(np.clip(model.size // 2, 8, 32))
         self._episodes = checks.count("episodes", default if self.episodes is None else self.episodes)
+        if self.adapt_step:  # A smaller batch is noisier, so it starts with shorter steps.
+            self.pace.factor = min(1.0, self._episodes / default)
+            self.pace.most *= self.pace.factor
         self._old: deque[Rollouts] = deque(maxlen=checks.count("reuse", self.reuse, 0))
         self._warm = False
         self._oracle: Oracle | None = None
         self._fitted: QuadraticCritic | None = None
         if checks.choice("critic", self.critic, ("fitted", "exact")) == "exact":
             plant = linear_oracle(self.sampler, 'critic="exact"').plant
-            if not (plant.sees_state and self.K is not None and self.sampler.unwrapped.unchanged) or self.sampler.unwrapped.sensors:
+            if (
+                not (plant.sees_state and self.K is not None and self.sampler.unwrapped.unchanged)
+                or self.sampler.unwrapped.sensors
+            ):
                 raise ValueError('critic="exact" needs a linear policy on an env that shows its state.')
             self._oracle, self.uses_model = Oracle(plant.replace(gamma=self.discount)), True
         elif self.estimator not in estimators.NO_CRITIC:

@@ -31,7 +31,9 @@ class SVPG(REINFORCE):
         model, count = self.model, len(self._offsets)
         seed, gradients, costs = int(self.rng.integers(2**63)), np.zeros_like(self._offsets), np.zeros(count)
         for i, weights in enumerate(model.weights + model.unfold(self._offsets)):
-            batch = self._run(np.arange(max(self._episodes // 2, 1)), weights[None], seed=seed, std=self.std, record=True)
+            batch = self._run(
+                np.arange(max(self._episodes // 2, 1)), weights[None], seed=seed, std=self.std, record=True
+            )
             gradients[i] = model.gradient(batch, self._psi(batch)[..., None] * self._scores(batch.exploration), weights)
             costs[i] = batch.cost.mean()
             self._learn_from(batch)
@@ -40,7 +42,9 @@ class SVPG(REINFORCE):
         width = np.median(distances[distances > 0]) / np.log(count + 1)
         kernel = np.exp(-distances / width)
         repulsion = 2 / width * np.einsum("ij,ijk->ik", kernel, apart)
-        stein: Array = (kernel @ gradients - self.temperature / (1 + self.updates) * repulsion) / kernel.sum(axis=1, keepdims=True)
+        stein: Array = (kernel @ gradients - self.temperature / (1 + self.updates) * repulsion) / kernel.sum(
+            axis=1, keepdims=True
+        )
         # Offsets are measured from the best particle, whose step is the model's.
         best = np.argmin(costs)
         model.move(self._offsets[best])

@@ -26,7 +26,9 @@ class TorchModel(Model):
         space = sampler.observation_space
         found = tuple(self._forward(np.zeros((2, *space.shape), space.dtype)).shape)
         if found != (2, sampler.actions) or not self._parameters:
-            raise ValueError(f"The module must have weights, and map 2 observations to shape {(2, sampler.actions)}; got {found}.")
+            raise ValueError(
+                f"The module must have weights, and map 2 observations to shape {(2, sampler.actions)}; got {found}."
+            )
         self.size = sum(p.numel() for p in self._parameters)
         self._optimiser = torch.optim.Adam(self._parameters, learning_rate)
         self._encoded: dict[int, tuple[Rollouts, Array]] = {}
@@ -61,7 +63,9 @@ class TorchModel(Model):
         for first in range(0, len(upstream), _CHUNK):
             actions = self._forward(observations[first : first + _CHUNK])
             actions.backward(torch.tensor(upstream[first : first + _CHUNK], dtype=actions.dtype))
-        return np.concatenate([np.zeros(p.numel()) if p.grad is None else p.grad.numpy().ravel() for p in self._parameters])
+        return np.concatenate(
+            [np.zeros(p.numel()) if p.grad is None else p.grad.numpy().ravel() for p in self._parameters]
+        )
 
     def move(self, step: Array) -> None:
         """Let Adam choose the step's length, for the gradient that `gradient` left in the module."""

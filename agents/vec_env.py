@@ -22,7 +22,7 @@ class SB3VecEnv(VecEnv):
 
     def __init__(self, envs: Any, num_envs: int = 16, *, info_keys: Sequence[str] = (), **options: Any) -> None:
         if isinstance(envs, str):
-            lean = {"oracle": "off"} if "pgenvs/" in envs and not info_keys else {}
+            lean: dict[str, Any] = {"oracle": "off"} if "pgenvs/" in envs and not info_keys else {}
             envs = gym.make_vec(envs, num_envs, **(lean | options))
         self.envs, self._keys = envs, tuple(info_keys)
         self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, int)
@@ -41,7 +41,9 @@ class SB3VecEnv(VecEnv):
     def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
         observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
         done, keys = terminated | truncated, self._keys
-        infos: list[dict[str, Any]] = [{key: info[key][i] for key in keys} if keys else {} for i in range(self.num_envs)]
+        infos: list[dict[str, Any]] = [
+            {key: info[key][i] for key in keys} if keys else {} for i in range(self.num_envs)
+        ]
         self._returns += rewards
         self._lengths += 1
         if done.any():
@@ -53,7 +55,11 @@ class SB3VecEnv(VecEnv):
                 infos[i]["episode"] = {"r": self._returns[i], "l": self._lengths[i]}  # As SB3's Monitor reports it.
             self._returns[done] = self._lengths[done] = 0
             if "final_obs" not in info:
-                observations = np.where(done.reshape(-1, *[1] * (observations.ndim - 1)), self.envs.reset(options={"reset_mask": done})[0], observations)
+                observations = np.where(
+                    done.reshape(-1, *[1] * (observations.ndim - 1)),
+                    self.envs.reset(options={"reset_mask": done})[0],
+                    observations,
+                )
         return observations, rewards.astype(np.float32), done, infos
 
     def close(self) -> None:

@@ -29,7 +29,9 @@ def one_point(cost: Cost, theta: Array, sigma: float, directions: int, rng: np.r
 
 def _paired(cost: Cost, theta: Array, sigma: float, directions: int, rng: np.random.Generator, other: float) -> Array:
     v = rng.standard_normal((directions, *theta.shape))
-    ahead, behind = cost(theta + sigma * np.concatenate([v, other * v]), np.arange(2 * directions) % directions).reshape(2, -1)
+    ahead, behind = cost(
+        theta + sigma * np.concatenate([v, other * v]), np.arange(2 * directions) % directions
+    ).reshape(2, -1)
     return np.tensordot(ahead - behind, v, 1) / (directions * sigma * (1 - other))
 
 
@@ -83,6 +85,8 @@ class ZerothOrder(BlackBox, GradientAgent):
     def _setup(self) -> None:
         super()._setup()
         single = checks.choice("estimator", self.estimator, ZEROTH_ORDER) == "one-point"
-        default = (0.1, 256) if single else (0.03, max(8, min(self.model.size // 2, 32)))
-        self._sigma = checks.number("perturbation", default[0] if self.perturbation is None else self.perturbation, above=True)
+        default = (0.2, 64) if single else (0.03, max(8, min(self.model.size // 2, 32)))
+        self._sigma = checks.number(
+            "perturbation", default[0] if self.perturbation is None else self.perturbation, above=True
+        )
         self._directions = checks.count("directions", default[1] if self.directions is None else self.directions)

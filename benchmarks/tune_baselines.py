@@ -10,16 +10,16 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import pgenvs.agents
 from joblib import Parallel, delayed
 
 import pgenvs
-import pgenvs.agents
 
 ON_POLICY = {
-    "gamma": [0.7, 0.8, 0.9, 0.95],
-    "gae_lambda": [0.0, 0.3, 0.6, 0.9],
-    "log_std_init": [-3.5, -3, -2.5, -2],
-    "net_arch": [{"pi": [], "vf": [64, 64]}, {"pi": [], "vf": [128]}, {"pi": [32], "vf": [64, 64]}],
+    "gamma": [0.9, 0.95, 0.98],
+    "gae_lambda": [0.3, 0.6, 0.9, 0.95],
+    "log_std_init": [-3, -2.5, -2],
+    "net_arch": [{"pi": [], "vf": [64, 64]}, {"pi": [], "vf": [128, 128]}],
     "activation": ["ReLU", "SiLU"],
 }
 SPACES = {
@@ -27,8 +27,8 @@ SPACES = {
     | {
         "n_steps": [25, 50, 100],
         "batch_size": [100, 200, 400],
-        "n_epochs": [5, 10, 20],
-        "learning_rate": [5e-4, 1e-3, 2e-3, 5e-3],
+        "n_epochs": [3, 5, 10],
+        "learning_rate": [2e-4, 3e-4, 5e-4, 1e-3],
         "max_grad_norm": [0.5, 5.0],
         "anneal": [True, False],
     },
@@ -45,18 +45,18 @@ SPACES = {
         "n_steps": [25, 50, 100],
         "batch_size": [100, 200],
         "learning_rate": [1e-3, 3e-3, 1e-2],
-        "target_kl": [0.003, 0.01, 0.03],
+        "target_kl": [0.001, 0.003, 0.01],
     },
     "SAC": {
-        "gamma": [0.8, 0.9, 0.95],
-        "learning_rate": [1e-3, 3e-3, 6e-3],
+        "gamma": [0.9, 0.95, 0.98],
+        "learning_rate": [1e-3, 2e-3, 4e-3],
         "batch_size": [128, 256],
-        "tau": [0.02, 0.05, 0.2],
-        "ent_coef": [1e-4, 1e-3, "auto_0.01"],
-        "net_arch": [{"pi": [], "qf": [64, 64]}, {"pi": [32], "qf": [64, 64]}],
-        "activation": ["ReLU", "SiLU"],
-        "gradient_steps": [1],
-        "learning_starts": [800],
+        "tau": [0.1, 0.2, 0.5],
+        "ent_coef": [1e-5, 1e-4, 1e-3, 3e-3],
+        "net_arch": [{"pi": [], "qf": [64, 64]}],
+        "activation": ["SiLU", "GELU"],
+        "gradient_steps": [1, 2],
+        "learning_starts": [320, 1600],
         "anneal": [True, False],
     },
 }
@@ -65,7 +65,6 @@ POLICY_KEYS = ("log_std_init", "net_arch")
 
 def trial(name, settings, seed):
     import torch
-
     from pgenvs.agents import tuned
 
     torch.set_num_threads(1)

@@ -76,13 +76,13 @@ def semidefinite(name: str, value: Any, size: int, why: str, tolerance: float = 
     unit = array / np.outer(scale, scale)
     if np.abs(unit - unit.T).max() > tolerance:
         raise ValueError(f"{name} must be symmetric; it differs from {name}.T. Try ({name} + {name}.T) / 2.")
-    array = (array + array.T) / 2
+    symmetric: Array = (array + array.T) / 2
     lowest = np.diag(unit).min() if is_diagonal(unit) else np.linalg.eigvalsh(unit)[0]
     if lowest < -tolerance * size:
         raise ValueError(
             f"{name} must be positive semidefinite; it has the eigenvalue {np.linalg.eigvalsh(array)[0]:.3g}."
         )
-    return array
+    return symmetric
 
 
 def is_diagonal(M: Array) -> bool:

@@ -73,11 +73,17 @@ def compare(
 
     arguments = {} if study is None else read_study(study)
     flags = {"envs": envs or None, "agents": agents or None, "seeds": seeds, "steps": steps, "target": target}
-    arguments = {"envs": _LQR, "agents": ("reinforce", "ars")} | arguments | {k: v for k, v in flags.items() if v is not None}
+    arguments = (
+        {"envs": _LQR, "agents": ("reinforce", "ars")} | arguments | {k: v for k, v in flags.items() if v is not None}
+    )
     shared = _env(_LQR, os.path.abspath(plant) if plant and os.path.isfile(plant) else plant, dt, env_set)
     del shared["id"]
-    arguments["envs"] = [(each if isinstance(each, dict) else {"id": each}) | shared for each in listed(arguments["envs"])]
-    tables = arguments["agents"] = [each if isinstance(each, dict) else {"name": each} for each in listed(arguments["agents"])]
+    arguments["envs"] = [
+        (each if isinstance(each, dict) else {"id": each}) | shared for each in listed(arguments["envs"])
+    ]
+    tables = arguments["agents"] = [
+        each if isinstance(each, dict) else {"name": each} for each in listed(arguments["agents"])
+    ]
     for flag, items in (("--set", set), ("--sweep", sweep)):
         for key, value in _pairs(flag, items).items():
             name, _, setting = key.rpartition(".")
@@ -86,7 +92,10 @@ def compare(
                 (table if flag == "--set" else table.setdefault("sweep", {}))[setting] = value
     failed = run_study(make_study(**arguments), out, workers, cluster).failed
     if failed:
-        print(f"{failed} runs failed. The report has their tracebacks; the same command tries them again.", file=sys.stderr)
+        print(
+            f"{failed} runs failed. The report has their tracebacks; the same command tries them again.",
+            file=sys.stderr,
+        )
     return int(failed > 0)
 
 
@@ -122,7 +131,9 @@ def train(
     if out.is_dir() or (out.exists() and not overwrite):
         raise ValueError(f"{out} exists. Choose another --out file, or add --overwrite.")
     budget: Any = steps
-    train_and_save(make_study(_env(env, plant, dt, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget), out)
+    train_and_save(
+        make_study(_env(env, plant, dt, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget), out
+    )
 
 
 def play(
@@ -208,7 +219,14 @@ def catalogue() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return 0, or 1 if a run failed, or 2 after a user's mistake."""
-    commands: dict[str, Any] = {"compare": compare, "train": train, "play": play, "solve": solve, "audit": audit, "list": catalogue}
+    commands: dict[str, Any] = {
+        "compare": compare,
+        "train": train,
+        "play": play,
+        "solve": solve,
+        "audit": audit,
+        "list": catalogue,
+    }
     try:
         status = tyro.extras.subcommand_cli_from_dict(
             commands, prog="pgenvs", description="The RL benchmark that knows the right answer.", args=arguments

@@ -80,5 +80,12 @@ def play(path: Path, env: Any, gif: Path | None, seed: int, episodes: int) -> No
     env.close()
     if gif is not None:
         with storage.atomic(gif) as file:
-            frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=1000 / env.metadata.get("render_fps", 20), loop=0)
+            frames[0].save(
+                file,
+                "GIF",
+                save_all=True,
+                append_images=frames[1:],
+                duration=1000 / env.metadata.get("render_fps", 20),
+                loop=0,
+            )
         print(f"Saved {gif}")

@@ -64,7 +64,9 @@ def compare(
     return run_study(make_study(envs, agents, seeds, steps, target), out, workers, cluster, quiet)
 
 
-def run_study(study: Study, out: str | os.PathLike[str] | None, workers: int | None, cluster: str | None, quiet: bool = False) -> Comparison:
+def run_study(
+    study: Study, out: str | os.PathLike[str] | None, workers: int | None, cluster: str | None, quiet: bool = False
+) -> Comparison:
     """Do the runs of a checked study that its folder lacks. Failed ones are tried again."""
     workers = checks.count("workers", joblib.cpu_count() if workers is None else workers)
     check_cluster(cluster)
@@ -79,15 +81,23 @@ def run_study(study: Study, out: str | os.PathLike[str] | None, workers: int | N
         for group, seeds in missing.items():
             yield from (Job(group, payloads[group], seed, study.steps) for seed in seeds)
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True, quiet=quiet), disable=quiet) as progress:
-        total, names = len(study.seeds), {(e, a): f"{study.agents[a].label} on {study.envs[e].label}" for e, a in missing}
-        bars = {group: progress.add_task(names[group], total=total, completed=total - len(left)) for group, left in missing.items()}
+        total, names = (
+            len(study.seeds),
+            {(e, a): f"{study.agents[a].label} on {study.envs[e].label}" for e, a in missing},
+        )
+        bars = {
+            group: progress.add_task(names[group], total=total, completed=total - len(left))
+            for group, left in missing.items()
+        }
         for job, run in run_jobs(jobs(), workers, cluster) if any(missing.values()) else ():
             folder.save(job.group, job.seed, run)
             progress.advance(bars[job.group])
             if run.error:
-                progress.console.out(f"{names[job.group]}, seed {job.seed}, failed: {last_line(run.error)}", highlight=False)
+                progress.console.out(
+                    f"{names[job.group]}, seed {job.seed}, failed: {last_line(run.error)}", highlight=False
+                )
     summaries = write_report(study, folder)
     if not quiet:
         for env, group in itertools.groupby(summaries, lambda summary: summary.env):

@@ -49,16 +49,20 @@ def _legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
 def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None, target: float) -> Figure:
     """Draw the median and the interquartile band against steps and against seconds."""
     figure = Figure(figsize=(10, 4), layout="constrained")
-    panels, handles = figure.subplots(1, 2, sharey=True), []
+    panels = figure.subplots(1, 2, sharey=True)
     shown = np.concatenate([np.zeros(0)] + [trace.curves[0][1].ravel() for trace in traces])
     shown = shown[np.isfinite(shown)]
     top = min(2 * shown.max(initial=1.0), 1e6)
     for axis, (panel, name) in enumerate(zip(panels, ("environment steps", "training time (s)"), strict=True)):
-        handles = []
+        handles: list[Any] = []
         for index, trace in enumerate([*traces, *filter(None, [reference])]):
             x, quartiles = trace.curves[axis]
             # On a gap axis, an infinite cost runs along the top edge.
-            low, median, high = np.clip(quartiles, 1e-16, top) if metric == "gap" else np.where(np.isfinite(quartiles), quartiles, np.nan)
+            low, median, high = (
+                np.clip(quartiles, 1e-16, top)
+                if metric == "gap"
+                else np.where(np.isfinite(quartiles), quartiles, np.nan)
+            )
             look = {"color": "black", "linestyle": ":"} if trace is reference else style(index)
             handles += panel.plot(x, median, linewidth=1.8, marker="o" if len(x) < 4 else "", **look)
             panel.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
@@ -86,7 +90,9 @@ def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
     reach = np.linalg.norm(best) * np.array([1.6, 1.2])
     x, y = (np.linspace(-extent, extent, 121) for extent in reach)
     try:
-        grid = oracle.evaluate(best + (np.stack(np.meshgrid(x, y), axis=-1) @ basis).reshape(len(y), len(x), *best.shape))
+        grid = oracle.evaluate(
+            best + (np.stack(np.meshgrid(x, y), axis=-1) @ basis).reshape(len(y), len(x), *best.shape)
+        )
     except PrecisionError:
         return None
     gap = np.ma.masked_invalid(np.clip(grid.C_K / oracle.optimal_cost() - 1, 1e-3, np.inf))

@@ -42,9 +42,13 @@ class Folder:
                 self.record: dict[str, Any] = storage.unstamped("study", manifest.read_bytes())
                 changed = [key for key, value in identity.items() if self.record["settings"][key] != value]
             if changed:
-                raise ValueError(f"{self.path} holds a study with other {' and '.join(changed)}. Choose another output folder.")
+                raise ValueError(
+                    f"{self.path} holds a study with other {' and '.join(changed)}. Choose another output folder."
+                )
         elif taken := [found.name for pattern in _OUTPUTS for found in self.path.glob(pattern)]:
-            raise ValueError(f"{self.path} already holds {taken[0]}, from something else. Choose another output folder.")
+            raise ValueError(
+                f"{self.path} already holds {taken[0]}, from something else. Choose another output folder."
+            )
         else:
             self.record = {"settings": identity, "versions": _versions()}
             self.write(manifest.name, storage.stamped("study", self.record).encode())

@@ -19,7 +19,9 @@ from . import figures, tables
 EPISODES = 256
 
 
-def rank_estimators(env: Any, action_std: float | None, horizon: int, calls: int, seed: int) -> dict[str, GradientAudit]:
+def rank_estimators(
+    env: Any, action_std: float | None, horizon: int, calls: int, seed: int
+) -> dict[str, GradientAudit]:
     """Audit each estimator on one objective, at K = 0 or else at a poor stabilising gain. The best comes first."""
     sampler = Sampler(env)
     oracle = linear_oracle(sampler, "pgenvs audit")
@@ -27,13 +29,20 @@ def rank_estimators(env: Any, action_std: float | None, horizon: int, calls: int
         raise ValueError("pgenvs audit needs an env that shows its state, for the exact critics.")
     K = np.zeros_like(oracle.riccati.K)
     K = K if oracle.evaluate(K).stable else oracle.stabilising_controller()
-    objective: dict[str, Any] = {"action_std": sampler.action_space.high / 10 if action_std is None else action_std, "horizon": horizon}
+    objective: dict[str, Any] = {
+        "action_std": sampler.action_space.high / 10 if action_std is None else action_std,
+        "horizon": horizon,
+    }
     nudge = 0.01 * float(np.abs(oracle.riccati.K).max() or 1)
     audits = {}
     for name in ESTIMATORS:
-        critics = [""] if name in (*NO_CRITIC, *ZEROTH_ORDER) else ["exact", "fitted"] if name == "baseline" else ["exact"]
+        critics = (
+            [""] if name in (*NO_CRITIC, *ZEROTH_ORDER) else ["exact", "fitted"] if name == "baseline" else ["exact"]
+        )
         for critic in critics:
-            estimator = make_estimator(name, episodes=EPISODES, critic=critic or "exact", perturbation=nudge, **objective)
+            estimator = make_estimator(
+                name, episodes=EPISODES, critic=critic or "exact", perturbation=nudge, **objective
+            )
             label = f"{name} ({critic} critic)" if critic else name
             audits[label] = audit_gradient(estimator, env, K, calls=calls, seed=seed, **objective)
     return dict(sorted(audits.items(), key=lambda item: item[1].variance))
@@ -43,10 +52,21 @@ def show_ranking(audits: dict[str, GradientAudit], path: Path) -> None:
     """Print the table, and draw each estimator's relative variance from one episode."""
     heading = ["estimator", "variance per episode", "episodes for 10% error", "bias", "verdict"]
     rows = [
-        [name, f"{EPISODES * a.variance:.3g}", f"{100 * EPISODES * a.variance:,.0f}", "{:.1%} to {:.1%}".format(*a.bias_interval), a.verdict]
+        [
+            name,
+            f"{EPISODES * a.variance:.3g}",
+            f"{100 * EPISODES * a.variance:,.0f}",
+            "{:.1%} to {:.1%}".format(*a.bias_interval),
+            a.verdict,
+        ]
         for name, a in audits.items()
     ]
-    tables.show("Gradient estimators", heading, rows, ["Variance and bias are relative to the exact gradient. An exact critic uses the model."])
+    tables.show(
+        "Gradient estimators",
+        heading,
+        rows,
+        ["Variance and bias are relative to the exact gradient. An exact critic uses the model."],
+    )
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     panel = figure.subplots()
     for row, (name, audit) in enumerate(audits.items()):
@@ -54,7 +74,9 @@ def show_ranking(audits: dict[str, GradientAudit], path: Path) -> None:
         panel.plot(EPISODES * np.array(audit.variance_interval), [row, row], color=colour)
         panel.plot(EPISODES * audit.variance, row, "o", color=colour)
     panel.set_yticks(range(len(audits)), list(audits))
-    panel.set(xscale="log", xlabel="variance of one episode's estimate / ‖∇C‖²", title="Error per sample (lower is better)")
+    panel.set(
+        xscale="log", xlabel="variance of one episode's estimate / ‖∇C‖²", title="Error per sample (lower is better)"
+    )
     panel.invert_yaxis()
     panel.grid(alpha=0.25)
     with storage.atomic(path) as file:

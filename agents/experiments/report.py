@@ -47,10 +47,36 @@ def _reference(env: EnvChoice, made: Any, steps: int) -> figures.Trace | None:
     return None
 
 
-def _write_rows(env: str, agent: str, seed: int, run: Run, metric: str, target: float, result: Callable[..., Any], curve: Callable[..., Any]) -> None:
+def _write_rows(
+    env: str,
+    agent: str,
+    seed: int,
+    run: Run,
+    metric: str,
+    target: float,
+    result: Callable[..., Any],
+    curve: Callable[..., Any],
+) -> None:
     spent = (run.steps[-1], run.seconds[-1]) if run.steps else (0, 0.0)
-    outcome = run.status, metric, statistics.final_value(run, metric), *spent, *statistics.crossing(run, metric, target)
-    result(env, agent, seed, *outcome, run.stable, run.exact, run.settled, run.uses_model, run.given_start, last_line(run.error))
+    outcome = (
+        run.status,
+        metric,
+        statistics.final_value(run, metric),
+        *spent,
+        *statistics.crossing(run, metric, target),
+    )
+    result(
+        env,
+        agent,
+        seed,
+        *outcome,
+        run.stable,
+        run.exact,
+        run.settled,
+        run.uses_model,
+        run.given_start,
+        last_line(run.error),
+    )
     for steps, seconds, value in zip(run.steps, run.seconds, run.values, strict=True):
         curve(env, agent, seed, steps, seconds, metric, value)
 
@@ -63,12 +89,18 @@ def last_line(error: str) -> str:
 def write_report(study: Study, folder: Folder) -> list[Summary]:
     """Write everything but the runs, and return a summary per env and agent."""
     summaries, sections = [], []
-    with tables.csv_file(folder.path / "results.csv", _RESULTS) as result, tables.csv_file(folder.path / "curves.csv", _CURVES) as curve:
+    with (
+        tables.csv_file(folder.path / "results.csv", _RESULTS) as result,
+        tables.csv_file(folder.path / "curves.csv", _CURVES) as curve,
+    ):
         for e, env in enumerate(study.envs):
             made, traces, errors = env.make(), [], []
             metric = metric_of(made)
             for a, agent in enumerate(study.agents):
-                runs = [folder.load((e, a), seed) or Run(status="failed", error="Its file is missing.") for seed in study.seeds]
+                runs = [
+                    folder.load((e, a), seed) or Run(status="failed", error="Its file is missing.")
+                    for seed in study.seeds
+                ]
                 for seed, run in zip(study.seeds, runs, strict=True):
                     _write_rows(env.label, agent.label, seed, run, metric, study.target, result, curve)
                 summaries.append(statistics.summarise(env.label, agent.label, metric, runs, study.target))
@@ -86,11 +118,22 @@ def write_report(study: Study, folder: Folder) -> list[Summary]:
                 folder.write(f"{name}-{e + 1}.pdf", figures.encoded(figure, "pdf"))
                 images.append((base64.b64encode(png).decode(), _CAPTIONS[name]))
             heading, rows, notes = tables.layout(summaries[-len(traces) :], study.target)
-            sections.append({"title": env.label, "heading": heading, "rows": rows, "notes": notes, "figures": images, "errors": errors})
+            sections.append(
+                {
+                    "title": env.label,
+                    "heading": heading,
+                    "rows": rows,
+                    "notes": notes,
+                    "figures": images,
+                    "errors": errors,
+                }
+            )
     with tables.csv_file(folder.path / "summary.csv", [field.name for field in dataclasses.fields(Summary)]) as write:
         for summary in summaries:
             write(*dataclasses.astuple(summary))
-    template = jinja2.Template(importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
+    template = jinja2.Template(
+        importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True
+    )
     settings = json.dumps(folder.record["settings"]["agents"], indent=1, ensure_ascii=False)
     page = template.render(sections=sections, steps=study.steps, versions=folder.record["versions"], settings=settings)
     folder.write("report.html", page.encode())

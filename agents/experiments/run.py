@@ -84,7 +84,10 @@ class Meter:
         if stride and (steps >= self._due or last_within_budget):
             self.measure(steps)
         # Our agents' updates are even, so stop before the one that would overshoot.
-        return not (last_within_budget and isinstance(self.agent, Agent) and self.agent.updates > 1) and steps < self._budget
+        return (
+            not (last_within_budget and isinstance(self.agent, Agent) and self.agent.updates > 1)
+            and steps < self._budget
+        )
 
     def measure(self, steps: int) -> None:
         """Evaluate now. An update that ends past the budget counts only if it was the first."""
@@ -124,7 +127,7 @@ def train(env: EnvChoice, choice: AgentChoice, seed: int, steps: int, run: Run, 
     training_env.action_space.seed(seed)
     meter = Meter(run, scoring_env, training_env, steps)
     agent = meter.agent = choice.kind(training_env, seed=seed, **copy.deepcopy(choice.settings))
-    run.uses_model, run.given_start = bool(getattr(agent, "uses_model", False)), choice.settings.get("K0") is not None
+    run.uses_model, run.given_start = (bool(getattr(agent, "uses_model", False)), choice.settings.get("K0") is not None)
     if isinstance(agent, Agent):
         meter.measure(0)
     agent.learn(steps, callback=meter)

@@ -97,7 +97,7 @@ def _estimate(statistic: Callable[..., Any], values: list[float]) -> list[float]
 
 def summarise(env: str, agent: str, metric: str, runs: list[Run], target: float) -> Summary:
     """Reduce one agent's runs on one env."""
-    values, finished = [final_value(run, metric) for run in runs], [run for run in runs if run.status != "failed"]
+    values, finished = ([final_value(run, metric) for run in runs], [run for run in runs if run.status != "failed"])
     crossings = np.array([crossing(run, metric, target) for run in runs])
     spent = np.median([(run.steps[-1], run.seconds[-1]) for run in finished] or [(0, 0)], axis=0).tolist()
     to_target = np.median(crossings, axis=0).tolist()

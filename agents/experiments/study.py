@@ -41,7 +41,9 @@ class EnvChoice:
 
     def make(self, **extra: Any) -> Any:
         """Return a new env."""
-        return (self.source if callable(self.source) else functools.partial(gym.make, self.source))(**self.options, **extra)
+        return (self.source if callable(self.source) else functools.partial(gym.make, self.source))(
+            **self.options, **extra
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,11 @@ class Study:
 
 def _defaults(kind: Any) -> dict[str, Any]:
     parameters = inspect.signature(kind).parameters
-    return {name: p.default for name, p in parameters.items() if name != "seed" and isinstance(p.default, int | float | str | None)}
+    return {
+        name: p.default
+        for name, p in parameters.items()
+        if name != "seed" and isinstance(p.default, int | float | str | None)
+    }
 
 
 def _describe(value: Any) -> Any:
@@ -144,7 +150,11 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
     name = getattr(source, "id", getattr(source, "__name__", str(source))).removeprefix("pgenvs/")
     plant = options.get("plant")
     is_file = isinstance(plant, str | os.PathLike) and Path(plant).suffix.lower() in READERS
-    label = _labelled(name, options | ({"plant": Path(options["plant"]).name} if is_file else {})) if label is None else label
+    label = (
+        _labelled(name, options | ({"plant": Path(options["plant"]).name} if is_file else {}))
+        if label is None
+        else label
+    )
     if is_file:
         options["plant"] = folder / options["plant"]
     choice = EnvChoice(str(label), source, options)
@@ -166,14 +176,20 @@ def choose_agents(entry: Any) -> Iterator[AgentChoice]:
     name, label, sweep = settings.pop("name"), settings.pop("label", None), settings.pop("sweep", {})
     kind, implied = agent_class(name)
     if not isinstance(sweep, dict) or not all(isinstance(values, list | tuple) and values for values in sweep.values()):
-        raise ValueError(f"sweep must give a list of values for each setting, as in step_size = [0.1, 0.3]; got {sweep}.")
+        raise ValueError(
+            f"sweep must give a list of values for each setting, as in step_size = [0.1, 0.3]; got {sweep}."
+        )
     if "seed" in settings | sweep:
         raise ValueError("An agent cannot have a seed of its own in a comparison. Give seeds.")
     if missing := [method for method in ("learn", "predict") if inspect.isclass(kind) and not hasattr(kind, method)]:
         raise ValueError(f"The agent {name} has no {missing[0]} method.")
     for values in itertools.product(*sweep.values()):
         swept = dict(zip(sweep, values, strict=True))
-        text = _labelled(name if name in AGENTS else kind.__name__, settings | swept) if label is None else _labelled(str(label), swept)
+        text = (
+            _labelled(name if name in AGENTS else kind.__name__, settings | swept)
+            if label is None
+            else _labelled(str(label), swept)
+        )
         yield AgentChoice(text, kind, implied | checked_settings(kind, settings | swept))
 
 
@@ -191,11 +207,19 @@ def make_study(
     folder: Path = Path(),
 ) -> Study:
     """Check a comparison. Each of our agents is built once on each env, so that it can refuse now."""
-    seeds = [checks.count("A seed", seed, 0) for seed in seeds] if np.ndim(seeds) else range(checks.count("seeds", seeds, 1, 10**6))
+    seeds = (
+        [checks.count("A seed", seed, 0) for seed in seeds]
+        if np.ndim(seeds)
+        else range(checks.count("seeds", seeds, 1, 10**6))
+    )
     steps, target = checks.count("steps", steps), checks.number("target", target, above=True)
     chosen = tuple(choice for entry in listed(agents) for choice in choose_agents(entry))
     study = Study(tuple(choose_env(entry, folder) for entry in listed(envs)), chosen, seeds, steps, target)
-    for what, names in (("envs", [e.label for e in study.envs]), ("agents", [a.label for a in chosen]), ("seeds", list(seeds))):
+    for what, names in (
+        ("envs", [e.label for e in study.envs]),
+        ("agents", [a.label for a in chosen]),
+        ("seeds", list(seeds)),
+    ):
         if not names or len(set(names)) < len(names):
             raise ValueError(f"{what} must list at least one, and none twice (a label tells two apart); got {names}.")
     for env in study.envs:
@@ -217,4 +241,6 @@ def read_study(path: Path) -> dict[str, Any]:
         raise ValueError(f"Cannot read the study {path} as TOML in UTF-8: {error}") from error
     if not content:
         raise ValueError(f"The study {path} is empty.")
-    return {checks.choice(f"key in {path}:", key, KEYS): value for key, value in content.items()} | {"folder": path.parent}
+    return {checks.choice(f"key in {path}:", key, KEYS): value for key, value in content.items()} | {
+        "folder": path.parent
+    }

@@ -44,7 +44,15 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
     """Return the heading, the rows and the footnotes for one env."""
     metric = summaries[0].metric
     goal = f"{100 * target:g}%" if metric == "gap" else f"{1 - target:g}"
-    heading = ["agent", f"median {metric}", "interquartile mean", "steps", "seconds", f"steps to {goal}", f"seconds to {goal}"]
+    heading = [
+        "agent",
+        f"median {metric}",
+        "interquartile mean",
+        "steps",
+        "seconds",
+        f"steps to {goal}",
+        f"seconds to {goal}",
+    ]
     heading += ["stable", "diverged", "failed"]
     rows = []
     for s in summaries:
@@ -63,13 +71,21 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
                 str(s.failed),
             ]
         )
-    notes = [f"{summaries[0].runs} seeds; brackets are 95% bootstrap intervals. Diverged and failed runs count as the worst."]
-    return heading, rows, notes + [f"[{mark}] {note}" for mark, note in MARKS.items() if any(mark in marks(s) for s in summaries)]
+    notes = [
+        f"{summaries[0].runs} seeds; brackets are 95% bootstrap intervals. Diverged and failed runs count as the worst."
+    ]
+    return (
+        heading,
+        rows,
+        notes + [f"[{mark}] {note}" for mark, note in MARKS.items() if any(mark in marks(s) for s in summaries)],
+    )
 
 
 def show(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> None:
     """Print a table. Every cell is plain text, never markup, and none is cut short."""
-    table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    table = Table(
+        title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0)
+    )
     for name in heading:
         table.add_column(Text(name), overflow="fold")
     for row in rows:

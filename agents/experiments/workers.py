@@ -40,7 +40,9 @@ def pack(env: EnvChoice, agent: AgentChoice) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _as_finished(executor: Any, jobs: Iterator[Job], window: int, running: dict[Future[Run], Job]) -> Iterator[tuple[Job, Run]]:
+def _as_finished(
+    executor: Any, jobs: Iterator[Job], window: int, running: dict[Future[Run], Job]
+) -> Iterator[tuple[Job, Run]]:
     """Keep `window` jobs in flight, so that memory does not grow with their number."""
     while True:
         for job in itertools.islice(jobs, window - len(running)):
@@ -57,7 +59,10 @@ def _as_finished(executor: Any, jobs: Iterator[Job], window: int, running: dict[
 
 
 def _lost(error: BaseException) -> Run:
-    return Run(status="failed", error=f"{type(error).__name__}: the worker died or could not do the job. {' '.join(str(error).split())}")
+    return Run(
+        status="failed",
+        error=f"{type(error).__name__}: the worker died or could not do the job. {' '.join(str(error).split())}",
+    )
 
 
 def _local(jobs: Iterator[Job], workers: int, window: int) -> Iterator[tuple[Job, Run]]:

@@ -80,7 +80,9 @@ def audit_critic(
     if not np.isfinite(values.constant[0]):
         raise ValueError("K has infinite cost, so it has no value function. Give a stabilising K, or a horizon.")
     parameters = inspect.signature(critic).parameters
-    takes_action = sum(p.default is p.empty and name != "t" and p.kind < p.VAR_POSITIONAL for name, p in parameters.items()) > 1
+    takes_action = (
+        sum(p.default is p.empty and name != "t" and p.kind < p.VAR_POSITIONAL for name, p in parameters.items()) > 1
+    )
     episodes, steps = checks.count("episodes", episodes, 20), horizon or sampler.horizon or 100
     out = rollout(sampler.env.unwrapped, K, episodes, seed=seed, action_std=action_std, horizon=steps, record=True)
     x, u = out.observations.reshape(episodes * steps, -1), out.actions.reshape(episodes * steps, -1)
@@ -113,7 +115,11 @@ def compare_values(found: Array, truth: Array, free_offset: bool, tolerance: flo
         f"a constant offset of {miss.mean():.3g}": truth + miss.mean(),
         f"a constant factor of {factor:.3g}": factor * truth,
     }
-    fitting = (slip for slip, shape in candidates.items() if np.linalg.norm(found - shape) < tolerance * np.linalg.norm(shape - shape.mean()))
+    fitting = (
+        slip
+        for slip, shape in candidates.items()
+        if np.linalg.norm(found - shape) < tolerance * np.linalg.norm(shape - shape.mean())
+    )
     distance = max(abs(errors[0] - tolerance), tolerance / 100)
     return CriticAudit(
         verdict=verdict,

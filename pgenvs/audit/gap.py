@@ -63,7 +63,9 @@ def exact_form(policy: Any, sampler: Sampler) -> Feedback | None:
     actor, rng = start_actor(policy, slice(None), 4), np.random.default_rng(0)
     for size in (1.0, 1e-3, 1e3):
         probe = size * rng.standard_normal((4, sampler.observations))
-        if not np.allclose(np.reshape(actor(probe), (4, -1)), -probe @ K.T, rtol=1e-5, atol=1e-6 * size * np.abs(K).max()):
+        if not np.allclose(
+            np.reshape(actor(probe), (4, -1)), -probe @ K.T, rtol=1e-5, atol=1e-6 * size * np.abs(K).max()
+        ):
             return None
     return Feedback(np.array(K, float, order="C"), history)
 
@@ -77,7 +79,13 @@ def fitted_gain(env: Any, policy: Any) -> Array:
 
 
 def optimality_gap(
-    env: Any, policy: Any, *, episodes: int = 1024, seed: int | None = 0, horizon: int | None = None, steps: int | None = None
+    env: Any,
+    policy: Any,
+    *,
+    episodes: int = 1024,
+    seed: int | None = 0,
+    horizon: int | None = None,
+    steps: int | None = None,
 ) -> Gap:
     """Score a gain, a stack of gains, a controller, a function of a batch, or anything with `predict`.
 

@@ -146,7 +146,9 @@ def _radius(samples: Array, rng: np.random.Generator) -> tuple[float, Interval]:
     return radius, (float(low), float(high))
 
 
-def _judge(samples: Array, truth: Array, doubt: float, undiscounted: Array | None, tolerance: float) -> tuple[GradientAudit, bool]:
+def _judge(
+    samples: Array, truth: Array, doubt: float, undiscounted: Array | None, tolerance: float
+) -> tuple[GradientAudit, bool]:
     """Return the audit so far, and whether more calls could change it."""
     size = float(np.linalg.norm(truth))
     samples, g = samples / size, truth.ravel() / size

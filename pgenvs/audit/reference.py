@@ -21,7 +21,9 @@ from ..oracles.controllers import DynamicController
 from ..oracles.reference import ReferenceController
 from ..plants.linear import LinearPlant
 
-_ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[float, float]]]" = weakref.WeakKeyDictionary()
+_ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[float, float]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def reference_controller(env: Any) -> Any:
@@ -45,7 +47,9 @@ def anchors(env: Any, episodes: int, seed: int, horizon: int) -> tuple[float, fl
         keys = episode_keys(seed, np.arange(episodes))
         best, idle = (float(bare.run(policy, keys, horizon, gamma=bare.gamma).cost.mean()) for policy in policies)
         if not best < idle:
-            raise ValueError("On this plant the reference controller is no better than doing nothing, so it sets no scale.")
+            raise ValueError(
+                "On this plant the reference controller is no better than doing nothing, so it sets no scale."
+            )
         known[episodes, seed, horizon] = idle, best
     return known[episodes, seed, horizon]
 
@@ -58,7 +62,7 @@ def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, h
     sampler = Sampler(env)
     if "Reward" in str(sampler.env):
         raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {sampler.env}.")
-    episodes, seed, horizon = checks.count("episodes", episodes), checked_seed(seed), episode_length(sampler, horizon)
+    episodes, seed, horizon = (checks.count("episodes", episodes), checked_seed(seed), episode_length(sampler, horizon))
     idle, best = anchors(sampler.env, episodes, seed, horizon)
     out = sampler.run(runnable(policy, sampler), episode_keys(seed, np.arange(episodes)), horizon, gamma=sampler.gamma)
     return float((idle - out.cost.mean()) / (idle - best))
@@ -100,7 +104,7 @@ def reference_gradient(
     """
     sampler = Sampler(env)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
-    std, length = checks.deviations("action_std", action_std, sampler.actions), episode_length(sampler, horizon)
+    std, length = (checks.deviations("action_std", action_std, sampler.actions), episode_length(sampler, horizon))
     centre, build = _parametrised(policy, parameters, sampler)
 
     def costs(theta: Array) -> Array:

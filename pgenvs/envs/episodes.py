@@ -137,7 +137,15 @@ def _run(
 
 
 def run_compiled(
-    task: Task, policy: Weighted, keys: Array, x0: Array, std: Array, horizon: int, gamma: float, record: bool, regret: bool
+    task: Task,
+    policy: Weighted,
+    keys: Array,
+    x0: Array,
+    std: Array,
+    horizon: int,
+    gamma: float,
+    record: bool,
+    regret: bool,
 ) -> tuple[Array, Array]:
     """Run an episode per key.
 
@@ -152,14 +160,17 @@ def run_compiled(
     totals = np.empty((2, episodes))
     kept = np.empty((task.outputs + task.inputs + 2 + len(std) if record else 0, horizon + 1, episodes))
     start = policy.start if len(policy.start) else np.zeros(net.memory)
-    fixed = task.program, net.widths, int(net.bias), policy.weights, start, keys, x0, std, horizon, gamma, regret
+    fixed = (task.program, net.widths, int(net.bias), policy.weights, start, keys, x0, std, horizon, gamma, regret)
     rows = task.rows, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
 
     def run(first: int, last: int) -> int:
-        return _run(first, last, *fixed, *(_aligned(count, width) for count in rows), totals, kept)
+        block, each, values = (_aligned(count, width) for count in rows)
+        return _run(first, last, *fixed, block, each, values, totals, kept)
 
     per_step = task.dynamics.nanoseconds and task.dynamics.nanoseconds / 2 + net.size / 5
-    if status := split(run, math.ceil(episodes / width), episodes * horizon * per_step, blas=task.is_heavy or net.size > 2000):
+    if status := split(
+        run, math.ceil(episodes / width), episodes * horizon * per_step, blas=task.is_heavy or net.size > 2000
+    ):
         raise task.explain(status)
     return totals, kept
 

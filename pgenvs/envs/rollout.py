@@ -15,7 +15,9 @@ DEFAULT_EPISODES = 1024
 
 def is_controller(policy: Any) -> bool:
     """Say whether a policy is a gain or another linear controller, and so not code to call."""
-    return isinstance(policy, CONTROLLERS) or not (callable(policy) or hasattr(policy, "predict") or isinstance(policy, Weighted))
+    return isinstance(policy, CONTROLLERS) or not (
+        callable(policy) or hasattr(policy, "predict") or isinstance(policy, Weighted)
+    )
 
 
 def runnable(policy: Any, sampler: Sampler) -> Any:
@@ -40,7 +42,9 @@ def episode_length(sampler: Sampler, horizon: int | None) -> int:
         raise ValueError("This env has no time limit (env.unwrapped has lost it). Give horizon=.")
     length = checks.count("horizon", sampler.horizon if horizon is None else horizon)
     if not sampler.unwrapped.bare and length > (sampler.horizon or length):
-        raise ValueError(f"horizon={length} is past the env's time limit of {sampler.horizon}. Raise max_episode_steps.")
+        raise ValueError(
+            f"horizon={length} is past the env's time limit of {sampler.horizon}. Raise max_episode_steps."
+        )
     return length
 
 
@@ -78,7 +82,9 @@ def rollout(
     policy = runnable(policy, sampler)
     gains = len(policy.weights) if isinstance(policy, Weighted) and not policy.by_time else 1
     if episodes is None:
-        given = [gains] * (gains != 1) + [len(each) for each, axes in ((x0, 2), (shared_noise, 1)) if np.ndim(each) == axes]
+        given = [gains] * (gains != 1) + [
+            len(each) for each, axes in ((x0, 2), (shared_noise, 1)) if np.ndim(each) == axes
+        ]
         episodes = given[0] if given else DEFAULT_EPISODES
     episodes = checks.count("episodes", episodes)
     if gains not in (1, episodes):
@@ -90,4 +96,6 @@ def rollout(
         raise ValueError(f"shared_noise must be True, False or {episodes} whole numbers; got {shared_noise!r:.60}.")
     std = checks.deviations("action_std", action_std, sampler.actions)
     keys, length = episode_keys(checked_seed(seed), lanes), episode_length(sampler, horizon)
-    return sampler.run(policy, keys, length, gamma=sampler.gamma, std=std if std.any() else std[:0], x0=x0, record=record)
+    return sampler.run(
+        policy, keys, length, gamma=sampler.gamma, std=std if std.any() else std[:0], x0=x0, record=record
+    )

@@ -80,7 +80,7 @@ class Sampler:
         for name, space in (("observation", self.observation_space), ("action", self.action_space)):
             if not isinstance(space, Box):
                 raise ValueError(f"The env's {name} space must be a Box; got {space}.")
-        self.observations, self.actions = math.prod(self.observation_space.shape), math.prod(self.action_space.shape)
+        self.observations, self.actions = (math.prod(self.observation_space.shape), math.prod(self.action_space.shape))
         self.horizon = self.unwrapped.horizon
         self.gamma: float = self.env.metadata.get("gamma", 1.0)
         self.clips = not self.env.metadata.get("unbounded_actions", False)
@@ -89,7 +89,9 @@ class Sampler:
     def history(self) -> int | None:
         """The number of the plant's own measurements in an observation; None with a camera or lidar."""
         sensors = self.unwrapped.sensors
-        return 1 if not sensors else sensors[0].length if len(sensors) == 1 and isinstance(sensors[0], History) else None
+        return (
+            1 if not sensors else sensors[0].length if len(sensors) == 1 and isinstance(sensors[0], History) else None
+        )
 
     def run(
         self,
@@ -125,9 +127,11 @@ class Sampler:
         if history > 1:
             policy = replace(policy, network=replace(policy.network, observations=task.outputs, history=history))
         episodes, p, m = len(keys), task.outputs, task.inputs
-        totals, kept = run_compiled(task, policy, keys, task.starts(x0, episodes), std, horizon, gamma, record or regret, regret)
+        totals, kept = run_compiled(
+            task, policy, keys, task.starts(x0, episodes), std, horizon, gamma, record or regret, regret
+        )
         task.simulated += episodes * horizon
-        summary = totals[0], totals[1] > 0, np.zeros(episodes, bool), np.full(episodes, horizon), episodes * horizon
+        summary = (totals[0], totals[1] > 0, np.zeros(episodes, bool), np.full(episodes, horizon), episodes * horizon)
         if not len(kept):
             return Rollouts(*summary)
         path, rest = windows(kept[:p].T, history), kept[p:, :-1].T

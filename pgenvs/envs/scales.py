@@ -50,7 +50,7 @@ def _optimal_action_rms(oracle: Oracle) -> Array:
 
 
 def _state_rms(oracle: Oracle, action_std: Array) -> Array:
-    """Sample the largest RMS of each state while exploring: about the optimum, and with no control if that is stable."""
+    """Sample each state's largest RMS while exploring about the optimum, and about a stable open loop."""
     plant, rng, probes = oracle.plant, np.random.default_rng(0), 32
     largest, process = np.diag(plant.Sigma0) + plant.x0_mean**2, root(plant.W)
     idle = [plant.A] if oracle.evaluate(np.zeros((plant.inputs, plant.outputs))).stable else []
@@ -62,7 +62,7 @@ def _state_rms(oracle: Oracle, action_std: Array) -> Array:
         for _ in range(STEPS):
             x = np.clip(L @ x + kicks[:, rng.permutation(probes)], -1e100, 1e100)
             largest = np.maximum(largest, np.mean(x * x, axis=1))
-    return np.sqrt(largest)
+    return np.asarray(np.sqrt(largest))
 
 
 def linear_scales(oracle: Oracle, box: Array | None) -> tuple[Scales, Array]:

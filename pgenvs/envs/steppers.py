@@ -45,7 +45,9 @@ class SimulatorStepper:
         for index, sensor in enumerate(self._sensors):
             reading = sensor.read(observations, Moment(report.states, *self._simulator.clock()), self._last[index])
             self._last[index], observations = reading, reading.copy() if sensor.remembers else reading
-        return Stepped(observations, report.rewards, False, False, {"regret": report.regrets, "diverged": report.diverged})
+        return Stepped(
+            observations, report.rewards, False, False, {"regret": report.regrets, "diverged": report.diverged}
+        )
 
 
 def _seeds(keys: Array) -> list[int]:

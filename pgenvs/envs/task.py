@@ -21,7 +21,13 @@ from ..plants.sources import load_plant
 from .engine import FIXED_ROWS
 from .scales import linear_scales, nonlinear_scales
 
-_NONLINEAR = {"Pendulum": "Pendulum", "CartPole": "CartPole", "Quadrotor": "Quadrotor", "Push": "Push", "Nonlinear": "CustomPlant"}
+_NONLINEAR = {
+    "Pendulum": "Pendulum",
+    "CartPole": "CartPole",
+    "Quadrotor": "Quadrotor",
+    "Push": "Push",
+    "Nonlinear": "CustomPlant",
+}
 
 
 class Task:
@@ -65,7 +71,14 @@ class Task:
     def program(self) -> Array:
         """Everything that `engine` needs, in the order of its slots."""
         d, scales = self.dynamics, self.scales
-        sizes = [address_of(d.step), address_of(d.observe), self.states, self.inputs, self.outputs, d.noises]
+        sizes: list[float] = [
+            address_of(d.step),
+            address_of(d.observe),
+            self.states,
+            self.inputs,
+            self.outputs,
+            d.noises,
+        ]
         start = d.start, compress(d.start_factor), d.start_spread
         # A linear plant's actions freeze the lane instead of being clipped, and the other way round.
         actions = ((), scales.action_bound) if self.is_linear else (d.action_limit, ())
@@ -107,7 +120,7 @@ class Task:
                 f"x0 lies beyond ±{self.scales.state_bound}, where a lane counts as diverged. "
                 "Give the plant an x0_mean or a Sigma0 of that size."
             )
-        return x0.reshape(-1, self.states)
+        return np.reshape(x0, (-1, self.states))
 
     def explain(self, status: int) -> Exception:
         """Return the error for a status of the engine."""

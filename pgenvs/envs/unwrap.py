@@ -61,7 +61,9 @@ def unwrap(env: Any) -> Unwrapped:
             sensors.insert(0, env.sensor)
         elif kind is not gym.wrappers.TimeLimit and kind not in _CHECKERS:
             bare = False
-            unchanged &= kind.__name__ in _SPECTATORS and kind.__module__.startswith(("gymnasium.", "stable_baselines3."))
+            unchanged &= kind.__name__ in _SPECTATORS and kind.__module__.startswith(
+                ("gymnasium.", "stable_baselines3.")
+            )
         env = env.env
     if isinstance(env, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
         limits.append(getattr(env.get_attr("spec")[0], "max_episode_steps", None))

@@ -48,7 +48,9 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
         endless = max_episode_steps in (None, -1)
         self.max_episode_steps = None if endless else checks.count("max_episode_steps", max_episode_steps)
         modes = [mode.value for mode in AutoresetMode]
-        self.autoreset_mode = AutoresetMode(checks.choice("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes))
+        self.autoreset_mode = AutoresetMode(
+            checks.choice("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes)
+        )
         self._build(problem, self.num_envs, render_mode, options)
         self.metadata["autoreset_mode"] = self.autoreset_mode
         self.single_observation_space, self.single_action_space = self.task.spaces()

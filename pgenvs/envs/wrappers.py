@@ -129,7 +129,7 @@ class ImageObservation(SensorWrapper):
     """
 
     @staticmethod
-    def build(env: Any, size: int = 64, grey: bool = False, frames: int = 1, **weather: Any) -> Sensor:  # type: ignore[override]
+    def build(env: Any, size: int = 64, grey: bool = False, frames: int = 1, **weather: Any) -> Sensor:
         task = _base(env).task
         return Camera(task.dynamics, task.look, size, grey, frames, **weather)
 
@@ -146,7 +146,7 @@ class LidarObservation(SensorWrapper):
     """
 
     @staticmethod
-    def build(env: Any, beams: int = 64, max_range: float = 3.0, noise: float = 0.01, dropout: float = 0.01) -> Sensor:  # type: ignore[override]
+    def build(env: Any, beams: int = 64, max_range: float = 3.0, noise: float = 0.01, dropout: float = 0.01) -> Sensor:
         task = _base(env).task
         return Lidar(task.dynamics, task.look, beams, max_range, noise, dropout)
 
@@ -158,7 +158,7 @@ class HistoryObservation(SensorWrapper):
     """
 
     @staticmethod
-    def build(env: Any, length: int = 4) -> Sensor:  # type: ignore[override]
+    def build(env: Any, length: int = 4) -> Sensor:
         base, space = _base(env), getattr(env, "single_observation_space", None) or env.observation_space
         history = History(space.shape, length)
         inner = env

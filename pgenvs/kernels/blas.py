@@ -39,7 +39,9 @@ def _gemm(typing: Any, tA: Any, tB: Any, m: Any, n: Any, k: Any, alpha: Any, A: 
             return pointer(builder.select(flag, byte(ord("T")), byte(ord("N"))))
 
         def data(position: int, array: Any) -> Any:
-            return builder.bitcast(context.make_array(signature.args[position])(context, builder, array).data, byte.as_pointer())
+            return builder.bitcast(
+                context.make_array(signature.args[position])(context, builder, array).data, byte.as_pointer()
+            )
 
         # Fortran sees C-ordered data transposed, so ask it for Cᵀ = op(B)ᵀ·op(A)ᵀ.
         values = [letter(tB), letter(tA), size(n), size(m), size(k), pointer(alpha)]

@@ -57,7 +57,10 @@ class Evaluator:
     def stationary(self, gains: Array, std: Array, h: float) -> Sums:
         """Evaluate gains (count, m, p) over an infinite horizon, with noise of total weight h."""
         out, count = self._empty(gains), len(gains)
-        if split(self._stationary, count, count * self._nanoseconds, gains, std, h, False, out, blas=self._n > 48) == DOUBTFUL:
+        if (
+            split(self._stationary, count, count * self._nanoseconds, gains, std, h, False, out, blas=self._n > 48)
+            == DOUBTFUL
+        ):
             for g in np.flatnonzero(out.scalars[:, FINITE] == DOUBTFUL).tolist():
                 self._stationary(g, g + 1, gains, std, h, True, out)  # Leaves this gain's equations behind.
                 solved = lyapunov.by_schur(*self._work.square[[SCALED, STAGE, SOURCE]])
@@ -83,6 +86,7 @@ class Evaluator:
             for g in np.flatnonzero(out.scalars[:, FINITE]):
                 _mark_infinite(out, g)
             self._settle_stability(schedules[:, min(horizon, schedules.shape[1]) - 1], out)
+        self._check_cancellation(out)
         return out
 
     def schedule(self, gains: Array, std: Array, h: float) -> Sums:
@@ -99,9 +103,21 @@ class Evaluator:
             tail.scalars[0, COST] += head.scalars[0, COST]
             tail.scalars[0, SCALARS:] += head.scalars[0, SCALARS:]
             return Sums(head.P, head.Sigma + tail.Sigma, head.grad, tail.scalars)
-        grad = np.full((1, *gains.shape), 0.0 if tail.scalars[0, FINITE] == SOLVED else np.inf)
+        grad = np.full((1, *gains.shape), 0.0 if tail.scalars[0, FINITE] == SOLVED else np.inf, gains.dtype)
         grad[0, -1] = tail.grad[0]
         return tail._replace(grad=grad)
+
+    def _check_cancellation(self, out: Sums) -> None:
+        """Refuse a cost that is the small difference of huge terms, as when a growing mode is exactly unexcited."""
+        finite, Q, M0 = out.scalars[:, FINITE] == SOLVED, self.system.Q.diagonal(), self.system.M0.diagonal()
+        with np.errstate(over="ignore"):
+            terms = np.abs(np.einsum("gii->gi", out.P[finite]) * M0).sum(axis=1)
+            terms += np.abs(np.einsum("gii->gi", out.Sigma[finite]) * Q).sum(axis=1)
+            if np.any(1e-11 * terms > np.maximum(out.scalars[finite, COST].real, 1e-5 * abs(Q @ M0))):
+                raise lyapunov.PrecisionError(
+                    "float64 cannot give this finite-horizon cost: it is the small difference of huge terms. "
+                    "Shorten the horizon, or use better conditioned state coordinates."
+                )
 
     def _settle_stability(self, gains: Array, out: Sums) -> None:
         A, B, C = self.system[:3]

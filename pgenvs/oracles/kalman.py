@@ -8,6 +8,7 @@ With x̂ the prediction of x from earlier measurements and e = y − Cx̂ the in
 J acts on what e reveals of x and, when the noises are correlated, of the coming process noise.
 """
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,9 +69,9 @@ def time_varying(plant: LinearPlant, horizon: int | None) -> KalmanFilter:
     """Return the filter that starts from the distribution of x₀, up to where it no longer changes."""
     A, C, n = plant.A, plant.C, plant.states
     if horizon is None:
-        # Solving for some observer names an undetectable mode. It also serves once there is nothing to learn.
-        observer = riccati.solve(A.T, C.T, np.eye(n), np.eye(len(C)), 0 * C.T, plant.gamma, riccati.FILTER).K.T
-    covariance, peak, table, weight = plant.Sigma0, np.diag(plant.Sigma0), [], 1.0
+        _observer(plant)  # Names an undetectable mode.
+    covariance, peak, weight = plant.Sigma0, np.diag(plant.Sigma0), 1.0
+    table: list[Array] = []
     while len(table) != horizon:
         if (len(table) + 1) * (n + len(C)) * (n + plant.inputs) > _MAX_TABLE or len(table) > 1_000_000:
             raise ValueError(
@@ -90,18 +91,21 @@ def time_varying(plant: LinearPlant, horizon: int | None) -> KalmanFilter:
         if settled or (horizon is None and np.all(weight * np.diag(following) <= 1e-18 * peak) and plant.gamma < 1):
             break
         covariance = (following + following.T) / 2
-    if horizon is None and np.abs(np.linalg.eigvals(A - table[-1][1] @ C)).max() ** 2 * plant.gamma >= 1 - 1e-9:
-        table.append(_with_observer(plant, table[-1], covariance, observer))
+    if len(table) != horizon and np.abs(np.linalg.eigvals(A - table[-1][1] @ C)).max() ** 2 * plant.gamma >= 1 - 1e-9:
+        if not (C @ covariance @ C.T + plant.V).any():
+            # The innovations are zero from here on, so any gain is optimal. This one keeps round-off from growing.
+            with contextlib.suppress(ValueError):
+                table.append(np.stack([table[-1][0], _observer(plant), table[-1][2]]))
+        elif horizon is None:
+            raise ValueError(
+                "There is no stable Kalman filter: an unstable mode is known exactly and no noise drives it. "
+                "Give it noise in W or Sigma0."
+            )
     state, predictor, noise = np.stack(table, axis=1)
     return KalmanFilter(state, predictor, noise, plant.x0_mean)
 
 
-def _with_observer(plant: LinearPlant, gains: Array, covariance: Array, observer: Array) -> Array:
-    """Stabilise the last filter through innovations that are always zero, which changes no estimate."""
-    innovation = plant.C @ covariance @ plant.C.T + plant.V
-    if innovation.any():
-        raise ValueError(
-            "There is no stable Kalman filter: an unstable mode is known exactly and no noise drives it. "
-            "Give it noise in W or Sigma0."
-        )
-    return np.stack([gains[0], observer, gains[2]])
+def _observer(plant: LinearPlant) -> Array:
+    """Return some predictor gain that makes the estimation error fade."""
+    weights = np.eye(plant.states), np.eye(plant.outputs), 0 * plant.S
+    return riccati.solve(plant.A.T, plant.C.T, *weights, plant.gamma, riccati.FILTER).K.T

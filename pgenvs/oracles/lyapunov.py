@@ -5,7 +5,7 @@ strongly non-normal L, so it checks itself, and hands what it cannot vouch for t
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
@@ -19,8 +19,8 @@ SOLVED, INFINITE, DOUBTFUL = 0, 1, 2
 _EPS = float(np.finfo(float).eps)
 # An answer must keep this relative accuracy when L changes by round-off.
 _LEAST_ACCURACY = 1e-4
-# Residuals in extended precision get no help from BLAS, so only up to this size.
-_EXTENDED_SIZE = 128
+# Up to this many states, checks that get no help from BLAS are cheap enough to run always.
+SMALL = 64
 
 
 class PrecisionError(ValueError):
@@ -101,11 +101,6 @@ def by_squaring(L: Array, Q: Array, M: Array, P: Array, Sigma: Array, work: Arra
     return SOLVED if _small(again, Sigma) and spread * spread <= 1e5 * len(L) * abs(cost) else DOUBTFUL
 
 
-def extended(M: Array) -> Array:
-    """Return M in extended precision, where that is affordable."""
-    return M.astype(np.longdouble) if len(M) <= _EXTENDED_SIZE else M
-
-
 class Schur:
     """A balanced complex Schur form of L, which solves X = Q + LᵀXL and X = M + LXLᵀ."""
 
@@ -116,7 +111,8 @@ class Schur:
         self.T, self.U = scipy.linalg.rsf2csf(*scipy.linalg.schur(balanced))
         self.radius = float(np.abs(np.diag(self.T)).max())
 
-    def _once(self, right: Array, transposed: bool) -> Array:
+    def solve(self, right: Array, *, transposed: bool) -> Array:
+        """Solve X = right + LᵀXL if `transposed`, else X = right + LXLᵀ."""
         # Y = G + T·Y·Tᴴ, one column at a time. Reversing the order makes Tᴴ upper triangular too.
         T, U = (self.T.conj().T[::-1, ::-1], self.U[:, ::-1]) if transposed else (self.T, self.U)
         units = 1 / self.units if transposed else self.units
@@ -126,15 +122,20 @@ class Schur:
             known = Y[:, j] + T @ (Y[:, j + 1 :] @ T[j, j + 1 :].conj())
             Y[:, j] = scipy.linalg.solve_triangular(eye - T[j, j].conj() * T, known, check_finite=False)
         X: Array = (U @ Y @ U.conj().T).real * units
-        return (X + X.T) / 2
+        return np.asarray((X + X.T) / 2)
 
-    def solve(self, right: Array, *, transposed: bool) -> Array:
-        """Solve X = right + LᵀXL if `transposed`, else X = right + LXLᵀ, and refine the result."""
-        X = self._once(right, transposed)
-        L = extended(self.L.T if transposed else self.L)
-        for _ in range(2 if L.dtype != self.L.dtype else 0):
-            X = X + self._once((right - extended(X) + L @ X @ L.T).astype(float), transposed)
+
+def polish(X: Array, correction: Callable[[Array], Array]) -> Array:
+    """Apply two corrections from an extended-precision residual, if the second confirms the first.
+
+    On a strongly non-normal loop even that residual's round-off can outweigh the error being corrected.
+    """
+    if len(X) > SMALL:
         return X
+    first = correction(X)
+    second = correction(X + first)
+    confirmed = np.abs(second).max() <= max(np.abs(first).max() / 5, 1e-15 * np.abs(X).max())
+    return X + first + second if confirmed else X
 
 
 def _nudged(L: Array) -> list[Schur]:
@@ -186,21 +187,19 @@ def by_schur(L: Array, Q: Array, M: Array) -> tuple[Array, Array] | None:
             f"float64 cannot give the cost of this loop (spectral radius {form.radius:.15g}): round-off "
             f"changes it by a share of {change:.1g}. Use better conditioned state coordinates."
         )
+    wide = form.L.astype(np.longdouble)
+    P = polish(P, lambda X: form.solve((Q.real + wide.T @ X @ wide - X).astype(float), transposed=True))
+    Sigma = polish(Sigma, lambda X: form.solve((M.real + wide @ X @ wide.T - X).astype(float), transposed=False))
     if np.iscomplexobj(L):
         P = P + 1j * form.solve((Q + L.T @ P @ L).imag, transposed=True)
         Sigma = Sigma + 1j * form.solve((M + L @ Sigma @ L.T).imag, transposed=False)
     return P, Sigma
 
 
-def solve_value(L: Array, Q: Array) -> Any:
-    """Return X with X = Q + LᵀXL for any symmetric Q, or None if ρ(L) ≥ 1."""
-    L, Q, n = np.ascontiguousarray(L), np.ascontiguousarray(Q), len(L)
-    if n > _EXTENDED_SIZE:
-        X, status = np.empty((n, n)), np.empty((3, n, n))
-        # Shifting Q to be definite lets squaring judge its own residual.
-        shift = np.diag(np.abs(Q).sum(axis=1))
-        Y = np.empty((n, n))
-        if all(by_squaring(L, right, np.eye(n), out, status[0], status[1:]) == SOLVED for right, out in ((Q + shift, X), (shift, Y))):
-            return X - Y
-    form = Schur(L)
-    return form.solve(Q, transposed=True) if form.radius < 1 else None
+def solve_value(L: Array, Q: Array) -> Array | None:
+    """Return X with X = Q + LᵀXL, or None if ρ(L) ≥ 1."""
+    X, work = np.empty(L.shape), np.empty((3, *L.shape))
+    status = by_squaring(np.ascontiguousarray(L), np.ascontiguousarray(Q), np.eye(len(L)), X, work[0], work[1:])
+    if status == DOUBTFUL and np.isfinite(L).all() and (form := Schur(L)).radius < 1:
+        return form.solve(Q, transposed=True)
+    return (X + X.T) / 2 if status == SOLVED else None

@@ -236,7 +236,7 @@ class Oracle:
 def _definite(M: Array) -> Array:
     """Return a positive definite matrix close to the semidefinite M, or I if M is zero."""
     diagonal = np.diag(M)
-    return M + 1e-3 * np.diag(np.where(diagonal > 0, diagonal, diagonal.max() or 1e3))
+    return np.asarray(M + 1e-3 * np.diag(np.where(diagonal > 0, diagonal, diagonal.max() or 1e3)))
 
 
 def _noise_weight(criterion: str, gamma: float) -> float:

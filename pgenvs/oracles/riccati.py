@@ -5,6 +5,7 @@ So a quick solver only has to stabilise; Newton's steps supply the digits.
 """
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from ..checks import Array
-from .lyapunov import PrecisionError, extended, solve_value
+from .lyapunov import SMALL, PrecisionError, Schur, polish, solve_value
 
 
 class Solution(NamedTuple):
@@ -97,21 +98,24 @@ def _qz(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
 
 
 def _newton(A: Array, B: Array, Q: Array, R: Array, N: Array, K: Array) -> Solution | None:
-    """Refine by policy iteration, each step solving for the correction to P. None if it cannot converge."""
-    P, previous = np.zeros_like(A), np.inf
+    """Run policy iteration until P stops changing. None if it cannot converge."""
+    last, previous = np.zeros_like(A), np.inf
     for _ in range(100):
-        stage, L = stage_and_loop(*map(extended, (A, B, Q, R, N)), K)
-        residual = (stage + L.T @ P @ L - P).astype(float)
-        change = solve_value(L.astype(float), (residual + residual.T) / 2)
-        if change is None or not np.isfinite(change).all():
+        stage, L = stage_and_loop(A, B, Q, R, N, K)
+        P = solve_value(L, stage)
+        if P is None or not np.isfinite(P).all():
             return None
-        P = P + (change + change.T) / 2
-        solution = improve(A, B, R, N, P)
-        K, size = solution.K, np.abs(change).max() / (np.abs(P).max() or 1)
-        if size < 1e-13 or previous / 1.2 < size < 1e-6:
-            return solution
-        previous = size
+        solution, change = improve(A, B, R, N, P), np.abs(P - last).max() / (np.abs(P).max() or 1)
+        if change < 1e-13 or np.abs(solution.K - K).max() <= 1e-12 * np.abs(K).max() or previous / 1.2 < change < 1e-4:
+            return improve(A, B, R, N, polish(P, functools.partial(_correction, A, B, Q, R, N)))
+        last, previous, K = P, change, solution.K
     return None
+
+
+def _correction(A: Array, B: Array, Q: Array, R: Array, N: Array, P: Array) -> Array:
+    """Return Newton's step from P, with the residual in extended precision."""
+    stage, L = stage_and_loop(A, B, Q, R, N, improve(A, B, R, N, P).K.astype(np.longdouble))
+    return Schur(L.astype(float)).solve((stage + L.T @ P @ L - P).astype(float), transposed=True)
 
 
 def _format(mode: complex) -> str:
@@ -161,7 +165,7 @@ def solve(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, 
             # Round-off can fake a solution with a pole that hugs the unit circle or with an enormous P.
             if attempt == 0 or solution is not None:
                 slow = solution is None or not _decays(A - B @ solution.K)
-                if slow or len(A) <= 128:
+                if slow or len(A) <= SMALL:
                     _diagnose(A, B, Q, R, N, wording, gamma)
             if solution is not None:
                 scale = np.sqrt(np.diag(solution.H))
@@ -187,7 +191,8 @@ def _decays(L: Array) -> bool:
 
 def backwards(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float, horizon: int) -> list[Solution]:
     """Return each step's optimal gain over a finite horizon, with the value P of the step after it."""
-    A, B, P, steps = A * gamma**0.5, B * gamma**0.5, np.zeros_like(A), []
+    A, B, P = A * gamma**0.5, B * gamma**0.5, np.zeros_like(A)
+    steps: list[Solution] = []
     with np.errstate(over="ignore", invalid="ignore"):
         while len(steps) < horizon:
             steps.append(improve(A, B, R, N, P))

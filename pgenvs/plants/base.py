@@ -51,8 +51,8 @@ class Dynamics:
         """Run "step" or "observe" at given points, one a row. A step's last column is the cost."""
         rows = len(self.start) + 1 if name == "step" else self.observations
         out = np.zeros((rows + self.scratch * (name == "step"), len(x)))
-        columns = (np.array(points.T, float, order="C") for points in (x, u, z))
-        if status := _call(address_of(getattr(self, name)), self.parameters, *columns, out):
+        x_, u_, z_ = (np.array(points.T, float, order="C") for points in (x, u, z))
+        if status := _call(address_of(getattr(self, name)), self.parameters, x_, u_, z_, out):
             raise self.explain(status % REASONS, f"at x = {x[status // REASONS]}")
         return out[:rows].T
 

@@ -14,7 +14,7 @@ from .scenes import BLUE, GREY, RED, Look, capsule
 
 
 def _step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    dt, total, pole, half, gravity, friction, damping, force_std = p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]
+    dt, total, pole, half, gravity, friction, damping, force_std = (p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7])
     slope, probe = out[5:9], out[9:13]
     copy(x, probe)
     for stage in range(4):

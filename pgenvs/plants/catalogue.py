@@ -92,7 +92,7 @@ def heat_rod(states: int = 10, inputs: int = 2) -> LinearPlant:
 
 def random(states: int = 4, inputs: int = 2, radius: float = 0.9, seed: int = 0) -> LinearPlant:
     """Gaussian A and B, with A scaled to this spectral radius."""
-    states, inputs = checks.count("states", states, 1, MAX_STATES), checks.count("inputs", inputs, 1, MAX_STATES)
+    states, inputs = (checks.count("states", states, 1, MAX_STATES), checks.count("inputs", inputs, 1, MAX_STATES))
     rng = np.random.default_rng(checks.count("seed", seed, 0))
     A = rng.standard_normal((states, states))
     A *= checks.number("radius", radius) / np.abs(np.linalg.eigvals(A)).max()

@@ -92,8 +92,10 @@ def read(path: Path, dt: float | None) -> dict[str, Any]:
     known = {name.lower(): name for name in (*KEYS, "D")}
     for name in found.keys() - known.values():
         meant = known.get(name.strip().lower())
-        if (path.suffix.lower() == ".json" and name not in ("name", "description")) or (
-            len(name) > 1 and meant and meant not in found
-        ) or (meant in ("Q", "R", "W", "V") and meant not in found and np.size(found[name]) > 1):
+        if (
+            (path.suffix.lower() == ".json" and name not in ("name", "description"))
+            or (len(name) > 1 and meant and meant not in found)
+            or (meant in ("Q", "R", "W", "V") and meant not in found and np.size(found[name]) > 1)
+        ):
             checks.choice(f"key in {path}:", name, known.values())
     return {name: value for name, value in found.items() if name in known.values()}

@@ -161,7 +161,7 @@ class LinearPlant:
 
     @functools.cached_property
     def criterion(self) -> str:
-        """"discounted" if gamma < 1; else "average" with noise and "total" without."""
+        """ "discounted" if gamma < 1; else "average" with noise and "total" without."""
         if self.gamma < 1:
             return "discounted"
         return "average" if self.W.any() or self.V.any() else "total"

@@ -7,7 +7,7 @@ import numpy as np
 from ..checks import Array
 from ..kernels.jit import inline
 
-GREY, RED, BLUE, GREEN, YELLOW = (95, 100, 110), (255, 130, 70), (110, 190, 255), (40, 150, 110), (250, 230, 90)
+GREY, RED, BLUE, GREEN, YELLOW = ((95, 100, 110), (255, 130, 70), (110, 190, 255), (40, 150, 110), (250, 230, 90))
 
 
 @dataclass(frozen=True)

@@ -117,12 +117,14 @@ def _in_python(which: int, p: Array, x: Array, u: Array, z: Array, out: Array) -
 
 @functools.cache
 def _callback(which: int) -> Any:
-    def callback(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
+    def leave(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
         with numba.objmode(status="int64"):
             status = _in_python(which, p, x, u, z, out)
         return status
 
-    return numba.cfunc(LANE_SIGNATURE)(callback)
+    # Object mode cannot sit in a C callback itself.
+    compiled = numba.njit(LANE_SIGNATURE)(leave)
+    return numba.cfunc(LANE_SIGNATURE)(lambda p, x, u, z, out: compiled(p, x, u, z, out))
 
 
 class UserFunctions:
@@ -140,7 +142,12 @@ class UserFunctions:
         plain = [getattr(function, "py_func", function) for function in (f, g, cost)]
         fast = None
         if compile and all(map(inspect.isfunction, plain)):
-            read = [value for function in plain for known in inspect.getclosurevars(function)[:2] for value in known.values()]
+            read = [
+                value
+                for function in plain
+                for known in inspect.getclosurevars(function)[:2]
+                for value in known.values()
+            ]
             if not any(isinstance(value, list | dict | set) for value in read):
                 constants = [value for value in read if isinstance(value, int | float | tuple | np.ndarray | np.number)]
                 fast = _compiled((f, g, cost), cloudpickle.dumps(constants))

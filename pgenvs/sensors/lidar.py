@@ -77,14 +77,18 @@ class Lidar(SceneSensor):
     low: Any = 0.0
     remembers = False
 
-    def __init__(self, dynamics: Dynamics, look: Look, beams: int, max_range: float, noise: float, dropout: float) -> None:
+    def __init__(
+        self, dynamics: Dynamics, look: Look, beams: int, max_range: float, noise: float, dropout: float
+    ) -> None:
         super().__init__(dynamics, look)
         self.shape: tuple[int, ...] = (checks.count("beams", beams, 1, 100_000),)
         self.high: Any = checks.number("max_range", max_range, above=True)
         x, y, view = look.lidar
         angles = math.atan2(-y, -x) + math.radians(view) * ((np.arange(self.shape[0]) + 0.5) / self.shape[0] - 0.5)
         self.beams = np.stack([np.cos(angles), np.sin(angles)])
-        self._settings = np.array([x, y, self.high, checks.number("noise", noise), checks.number("dropout", dropout, 0, 1)])
+        self._settings = np.array(
+            [x, y, self.high, checks.number("noise", noise), checks.number("dropout", dropout, 0, 1)]
+        )
         self._solid = np.flatnonzero(look.solid)
 
     def _cast(self, first: int, last: int, moment: Moment, out: Array) -> int:

@@ -30,11 +30,13 @@ def _draw(key: Any, step: int, factor: int, index: int) -> float:
 
 
 @helper
-def _capsule(image: Array, x1: float, y1: float, x2: float, y2: float, radius: float, colour: Array, opacity: float) -> None:
+def _capsule(
+    image: Array, x1: float, y1: float, x2: float, y2: float, radius: float, colour: Array, opacity: float
+) -> None:
     """Blend a capsule, given in scene units, by how much of each pixel it covers."""
     size = len(image)
     half = size / 2
-    x1, y1, x2, y2 = (x1 + 1) * half - 0.5, (1 - y1) * half - 0.5, (x2 + 1) * half - 0.5, (1 - y2) * half - 0.5
+    x1, y1, x2, y2 = ((x1 + 1) * half - 0.5, (1 - y1) * half - 0.5, (x2 + 1) * half - 0.5, (1 - y2) * half - 0.5)
     opacity *= min(2 * radius * half, 1.0)  # A line thinner than a pixel is drawn fainter.
     edge = max(radius * half, 0.5) + 0.5
     dx, dy = x2 - x1, y2 - y1
@@ -57,12 +59,38 @@ def _distract(image: Array, key: Any, step: int, count: int, shift_x: float, shi
     """Draw shapes that drift on paths of their own."""
     for k in range(count):
         first = 16 * k
-        x = shift_x + 0.9 * sincos(4 * _draw(key, _EPISODE, _DISTRACTORS, first) + 0.12 * step * _draw(key, _EPISODE, _DISTRACTORS, first + 1))[0]
-        y = shift_y + 0.9 * sincos(4 * _draw(key, _EPISODE, _DISTRACTORS, first + 2) + 0.12 * step * _draw(key, _EPISODE, _DISTRACTORS, first + 3))[0]
-        dx, dy = 0.1 * _draw(key, _EPISODE, _DISTRACTORS, first + 4), 0.1 * _draw(key, _EPISODE, _DISTRACTORS, first + 5)
+        x = (
+            shift_x
+            + 0.9
+            * sincos(
+                4 * _draw(key, _EPISODE, _DISTRACTORS, first)
+                + 0.12 * step * _draw(key, _EPISODE, _DISTRACTORS, first + 1)
+            )[0]
+        )
+        y = (
+            shift_y
+            + 0.9
+            * sincos(
+                4 * _draw(key, _EPISODE, _DISTRACTORS, first + 2)
+                + 0.12 * step * _draw(key, _EPISODE, _DISTRACTORS, first + 3)
+            )[0]
+        )
+        dx, dy = (
+            0.1 * _draw(key, _EPISODE, _DISTRACTORS, first + 4),
+            0.1 * _draw(key, _EPISODE, _DISTRACTORS, first + 5),
+        )
         for c in range(len(colour)):
             colour[c] = 150 + 100 * _draw(key, _EPISODE, _DISTRACTORS, first + 7 + c)
-        _capsule(image, x - dx, y - dy, x + dx, y + dy, 0.07 + 0.03 * _draw(key, _EPISODE, _DISTRACTORS, first + 6), colour, 1.0)
+        _capsule(
+            image,
+            x - dx,
+            y - dy,
+            x + dx,
+            y + dy,
+            0.07 + 0.03 * _draw(key, _EPISODE, _DISTRACTORS, first + 6),
+            colour,
+            1.0,
+        )
 
 
 @helper
@@ -136,7 +164,16 @@ def shoot(
         call(address, parameters, x, x, x, shapes)
         for k in range(len(colours)):
             s = shapes[5 * k :]
-            _capsule(image, s[0, 0] + shift_x, s[1, 0] + shift_y, s[2, 0] + shift_x, s[3, 0] + shift_y, s[4, 0], colours[k], 1.0)
+            _capsule(
+                image,
+                s[0, 0] + shift_x,
+                s[1, 0] + shift_y,
+                s[2, 0] + shift_x,
+                s[3, 0] + shift_y,
+                s[4, 0],
+                colours[k],
+                1.0,
+            )
         _rain(image, key, step, weather[_RAIN], spare[:channels])
         if weather[_LIGHTING] or weather[_FOG] or weather[_NOISE]:
             _expose(image, channels, key, step, weather, spare)

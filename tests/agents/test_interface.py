@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 from helpers import LQG, LQR, finite_differences
+from pgenvs.agents import ARS, PPO, REINFORCE, GapCallback, Policy, SB3VecEnv, load, make_agent, storage
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 
 import pgenvs
-from pgenvs.agents import ARS, PPO, REINFORCE, GapCallback, Policy, SB3VecEnv, load, make_agent, storage
 
 
 @pytest.mark.parametrize("kind", [ARS, REINFORCE])
@@ -31,7 +31,9 @@ def test_an_exploding_plant_leaves_everything_finite(name):
     assert all(np.isfinite(array).all() for array in agent.model.arrays().values())
 
 
-@pytest.mark.parametrize("policy", [Policy(), Policy(hidden=(3, 2), history=2), Policy(memory=2), Policy(hidden=(3,), memory=1)])
+@pytest.mark.parametrize(
+    "policy", [Policy(), Policy(hidden=(3, 2), history=2), Policy(memory=2), Policy(hidden=(3,), memory=1)]
+)
 def test_backpropagation_matches_finite_differences(policy):
     agent = REINFORCE(LQG, seed=0, policy=policy, horizon=6).learn(200)
     model, batch = agent.model, pgenvs.rollout(LQG, agent, 3, seed=0, action_std=0.1, horizon=6, record=True)
@@ -41,7 +43,9 @@ def test_backpropagation_matches_finite_differences(policy):
         model.weights = weights + model.unfold(step)
         return np.sum(upstream * model.means(batch))
 
-    np.testing.assert_allclose(model.gradient(batch, upstream), finite_differences(total, np.zeros(model.size)), atol=1e-6)
+    np.testing.assert_allclose(
+        model.gradient(batch, upstream), finite_differences(total, np.zeros(model.size)), atol=1e-6
+    )
 
 
 def test_sb3s_evaluate_policy_carries_a_policys_memory():
@@ -81,7 +85,12 @@ def test_damaged_foreign_and_mismatched_files(here, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT", 2)
         agent.save("future.npz")
-    for name, message in [("cut", "Cannot read"), ("foreign", "lacks 'header'"), ("future", "format 2"), ("absent", "No such file")]:
+    for name, message in [
+        ("cut", "Cannot read"),
+        ("foreign", "lacks 'header'"),
+        ("future", "format 2"),
+        ("absent", "No such file"),
+    ]:
         with pytest.raises(ValueError, match=message):
             load(f"{name}.npz")
     with pytest.raises(ValueError, match="holds ARS"):
@@ -92,7 +101,7 @@ def test_damaged_foreign_and_mismatched_files(here, monkeypatch):
 
 @pytest.mark.parametrize("mode", gym.vector.AutoresetMode)
 def test_the_vec_env_adapter_resets_in_the_same_step(mode):
-    ours, single = SB3VecEnv(LQR, 2, max_episode_steps=3, autoreset_mode=mode, info_keys=["regret"]), gym.make(LQR)
+    ours, single = (SB3VecEnv(LQR, 2, max_episode_steps=3, autoreset_mode=mode, info_keys=["regret"]), gym.make(LQR))
     ours.seed(0)
     np.testing.assert_array_equal(ours.reset()[0], single.reset(seed=0)[0])
     for _ in range(3):

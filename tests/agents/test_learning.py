@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import LQG, LQR
-
-import pgenvs
-from pgenvs import optimality_gap
 from pgenvs.agents import ARS, LSPI, REINFORCE, Policy, make_agent
 from pgenvs.agents.registry import AGENTS
 from pgenvs.agents.zeroth_order import peak_overshoot
+
+import pgenvs
+from pgenvs import optimality_gap
 from pgenvs.plants.catalogue import CATALOGUE
 
 # (steps, gap). The zero gain's gap is 3.02.

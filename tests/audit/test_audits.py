@@ -2,11 +2,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import LQR
+from pgenvs.agents import estimators, make_estimator
+from pgenvs.agents.audited import ESTIMATORS
 
 import pgenvs
 from pgenvs import audit_critic, audit_gradient
-from pgenvs.agents import estimators, make_estimator
-from pgenvs.agents.audited import ESTIMATORS
 
 K = np.array([[0.1, -0.05]])
 OBJECTIVE = {"action_std": 0.7, "horizon": 6}
@@ -17,15 +17,22 @@ def env():
     return gym.make(LQR, A=[[0.8, 0.5], [-0.2, 0.6]], B=[0.3, 1], W=0.05, gamma=0.8)
 
 
-@pytest.mark.parametrize(("name", "critic"), [*[(name, "exact") for name in ESTIMATORS], ("baseline", "fitted"), ("importance", "fitted")])
+@pytest.mark.parametrize(
+    ("name", "critic"), [*[(name, "exact") for name in ESTIMATORS], ("baseline", "fitted"), ("importance", "fitted")]
+)
 def test_unbiased_estimators_pass(env, name, critic):
-    estimator = make_estimator(name, episodes=4096 if name == "one-point" else 256, critic=critic, perturbation=0.03, **OBJECTIVE)
+    estimator = make_estimator(
+        name, episodes=4096 if name == "one-point" else 256, critic=critic, perturbation=0.03, **OBJECTIVE
+    )
     assert audit_gradient(estimator, env, K, **OBJECTIVE).verdict == "unbiased"
 
 
 def test_the_order_of_variance(env):
     names = "trajectory", "cost-to-go", "baseline"
-    v0, v1, baselined = (audit_gradient(make_estimator(name, **OBJECTIVE), env, K, calls=1000, tolerance=1e-3, **OBJECTIVE) for name in names)
+    v0, v1, baselined = (
+        audit_gradient(make_estimator(name, **OBJECTIVE), env, K, calls=1000, tolerance=1e-3, **OBJECTIVE)
+        for name in names
+    )
     assert v0.variance > v1.variance > baselined.variance
 
 

@@ -55,7 +55,12 @@ def test_regret_sums_to_the_excess_cost():
 
 @pytest.mark.parametrize(
     ("options", "on_reset", "on_step"),
-    [({}, True, True), ({"oracle": "reset"}, True, False), ({"oracle": "off"}, False, False), ({"plant": "heat-rod:states=33"}, True, False)],
+    [
+        ({}, True, True),
+        ({"oracle": "reset"}, True, False),
+        ({"oracle": "off"}, False, False),
+        ({"plant": "heat-rod:states=33"}, True, False),
+    ],
 )
 def test_oracle_modes(options, on_reset, on_step):
     env = gym.make(LQR, **options)
@@ -65,7 +70,9 @@ def test_oracle_modes(options, on_reset, on_step):
 def test_the_action_box_is_five_times_the_optimal_rms_and_never_clips():
     for env in (gym.make(LQR), gym.make(LQG), gym.make(LQG, gamma=0.9)):
         out = pgenvs.rollout(env, env.unwrapped.oracle.optimum().K, 20_000, seed=0, record=True)
-        np.testing.assert_allclose(env.action_space.high, 5 * np.sqrt(np.mean(out.actions**2, axis=0)).max(axis=0), rtol=0.03)
+        np.testing.assert_allclose(
+            env.action_space.high, 5 * np.sqrt(np.mean(out.actions**2, axis=0)).max(axis=0), rtol=0.03
+        )
     env = gym.make(LQR, A=0, B=1, action_bound=2)
     env.reset()
     assert (env.action_space.high, env.step([50])[0], gym.make(LQR, A=0, B=1).action_space.high) == (2, 50, 1)
@@ -117,7 +124,9 @@ def test_bad_arguments_are_named(call, message):
 @pytest.mark.parametrize("wrap", [lambda env: env, lambda env: HistoryObservation(env, 3)])
 def test_autoreset_modes_match_gymnasiums_with_lanes_out_of_step(mode, wrap):
     ours = wrap(gym.make_vec(LQG, 3, max_episode_steps=4, autoreset_mode=mode, gamma=0.9))
-    theirs = gym.vector.SyncVectorEnv([lambda: wrap(gym.make(LQG, max_episode_steps=4, gamma=0.9))] * 3, autoreset_mode=mode)
+    theirs = gym.vector.SyncVectorEnv(
+        [lambda: wrap(gym.make(LQG, max_episode_steps=4, gamma=0.9))] * 3, autoreset_mode=mode
+    )
     assert ours.metadata["autoreset_mode"] is mode
     ours.reset(seed=[0, 1, 2]), theirs.reset(seed=[0, 1, 2])
     for t, actions in enumerate(np.random.default_rng(0).standard_normal((14, 3, 2))):

@@ -92,9 +92,13 @@ def test_importing_loads_nothing_heavy_and_our_agents_need_no_torch():
     code = """
 import sys, pgenvs
 assert not {"numba", "torch", "matplotlib", "scipy"} & set(sys.modules)
-sys.modules["torch"] = sys.modules["stable_baselines3"] = None
+sys.modules["stable_baselines3"] = None
 from pgenvs.agents import ARS, REINFORCE, PPO
 ARS("pgenvs/LQR-v0").learn(1), REINFORCE("pgenvs/LQR-v0").learn(1)
+assert "torch" not in sys.modules
 PPO("pgenvs/LQR-v0")
 """
-    assert '".[sb3]"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert (
+        '".[sb3]"'
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    )

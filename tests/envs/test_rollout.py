@@ -26,14 +26,17 @@ def test_the_first_episode_is_the_envs_own(name):
 
 
 @pytest.mark.parametrize(
-    "network", [Network(2, 2), Network(2, 2, history=3), Network(2, 2, memory=2), Network(2, 2, (9, 5), 2, 1, True)], ids=str
+    "network",
+    [Network(2, 2), Network(2, 2, history=3), Network(2, 2, memory=2), Network(2, 2, (9, 5), 2, 1, True)],
+    ids=str,
 )
 @pytest.mark.parametrize("rows", [1, 150])
 def test_compiled_and_stepped_rollouts_agree(network, rows):
     policy = Weighted(network, 0.03 * np.random.default_rng(0).standard_normal((rows, network.size)))
     inputs = policy.first_inputs(150)
     fast, slow = (
-        pgenvs.rollout(LQG, each, 150, seed=0, action_std=[0.1, 0.3], record=True) for each in (policy, lambda y: policy.act(y, inputs))
+        pgenvs.rollout(LQG, each, 150, seed=0, action_std=[0.1, 0.3], record=True)
+        for each in (policy, lambda y: policy.act(y, inputs))
     )
     for name in ("cost", "path", "actions", "costs", "exploration"):
         np.testing.assert_allclose(getattr(fast, name), getattr(slow, name), atol=1e-10)
@@ -56,7 +59,11 @@ def test_results_do_not_depend_on_the_thread_count(plant):
     env, results = gym.make(LQG, plant=plant), []
     for threads in (1, 3):
         previous = pgenvs.set_num_threads(threads)
-        results.append(pgenvs.rollout(env, np.zeros(env.action_space.shape + env.observation_space.shape), 1000, seed=0, action_std=0.1).cost)
+        results.append(
+            pgenvs.rollout(
+                env, np.zeros(env.action_space.shape + env.observation_space.shape), 1000, seed=0, action_std=0.1
+            ).cost
+        )
         pgenvs.set_num_threads(previous)
     np.testing.assert_array_equal(*results)
 
@@ -80,7 +87,10 @@ def sync(mode):
     [
         lambda: gym.wrappers.TransformReward(gym.make(LQR), lambda reward: 2 * reward),
         lambda: gym.wrappers.vector.TransformReward(gym.make_vec(LQR, 2), lambda reward: 2 * reward),
-        *[lambda mode=mode: gym.wrappers.vector.TransformReward(sync(mode), lambda r: 2 * r) for mode in gym.vector.AutoresetMode],
+        *[
+            lambda mode=mode: gym.wrappers.vector.TransformReward(sync(mode), lambda r: 2 * r)
+            for mode in gym.vector.AutoresetMode
+        ],
     ],
 )
 def test_a_users_wrapper_is_never_skipped(build):

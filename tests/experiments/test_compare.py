@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import LQR
-from PIL import Image
-
 from pgenvs.agents import compare
 from pgenvs.agents.experiments.cli import main
 from pgenvs.agents.experiments.run import Run
 from pgenvs.agents.experiments.statistics import summarise
+from PIL import Image
 
 COMMAND = str(Path(sys.executable).with_name("pgenvs"))
 OWN_AGENT = """
@@ -64,13 +63,25 @@ def test_a_study_file_gives_every_output_and_keeps_names_as_text(here):
 [[agents]]\nname = "ars"\nlabel = "{name}"\nsweep.step_size = [0.1, 0.3]\n[[agents]]\nname = "lbfgs"\nK0 = [0.1, 0.1]\n"""
     (here / "study.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert main(["compare", "study.toml", "--out", "out", "--workers", "1"]) == 0
-    expected = {"curves-1.png", "curves-1.pdf", "landscape-1.png", "landscape-1.pdf", "report.html", "study.json", "runs"}
+    expected = {
+        "curves-1.png",
+        "curves-1.pdf",
+        "landscape-1.png",
+        "landscape-1.pdf",
+        "report.html",
+        "study.json",
+        "runs",
+    }
     assert {path.name for path in (here / "out").iterdir()} == expected | {"results.csv", "curves.csv", "summary.csv"}
     results, page = rows("out"), (here / "out/report.html").read_text("utf-8")
     assert len(results) == 9
     assert all(int(row["steps"]) <= 5000 for row in results)
     assert results[0]["env"] == f"'{name}"
-    assert (results[0]["uses_model"], results[-1]["uses_model"], results[-1]["given_start"]) == ("False", "True", "True")
+    assert (results[0]["uses_model"], results[-1]["uses_model"], results[-1]["given_start"]) == (
+        "False",
+        "True",
+        "True",
+    )
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
 
@@ -79,7 +90,11 @@ def test_other_settings_never_mix_with_a_folders_results(here):
     settings = {"agents": "ars", "seeds": 2, "steps": 2000, "out": "out", "workers": 1, "quiet": True}
     compare(**settings)
     before = (here / "out/results.csv").read_bytes()
-    for change in ({"steps": 3000}, {"agents": {"name": "ars", "label": "ars", "top": 2}}, {"envs": {"id": LQR, "R": 2}}):
+    for change in (
+        {"steps": 3000},
+        {"agents": {"name": "ars", "label": "ars", "top": 2}},
+        {"envs": {"id": LQR, "R": 2}},
+    ):
         with pytest.raises(ValueError, match="other"):
             compare(**settings | change)
     compare(**settings)
@@ -90,7 +105,26 @@ def test_other_settings_never_mix_with_a_folders_results(here):
 
 
 def test_a_failing_or_crashing_run_is_counted_and_stops_no_other(own_agent):
-    assert main(["compare", "--agents", own_agent, "--sweep", f'{own_agent}.trouble=["raise","crash"]', "--seeds", "3", "--steps", "50", "--out", "out", "--workers", "2"]) == 1
+    assert (
+        main(
+            [
+                "compare",
+                "--agents",
+                own_agent,
+                "--sweep",
+                f'{own_agent}.trouble=["raise","crash"]',
+                "--seeds",
+                "3",
+                "--steps",
+                "50",
+                "--out",
+                "out",
+                "--workers",
+                "2",
+            ]
+        )
+        == 1
+    )
     results = rows("out")
     assert [row["status"] for row in results] == ["ok", "failed", "ok"] * 2
     assert (results[0]["steps"], results[1]["value"]) == ("50", "inf")
@@ -102,7 +136,9 @@ def test_killed_at_random_moments_it_resumes_to_the_same_results(here):
     rng = random.Random(0)
     for sign in (signal.SIGKILL, signal.SIGINT):
         before = len(list(here.glob("killed/runs/*.json")))
-        process = subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         while process.poll() is None and len(list(here.glob("killed/runs/*.json"))) == before:
             time.sleep(0.005)
         time.sleep(rng.uniform(0, 0.03))
@@ -118,7 +154,9 @@ def test_a_cluster_without_the_users_files_survives_a_killed_worker(own_agent, h
 
     settings = {"agents": [{"name": own_agent, "pause": 0.1}, "ars"], "seeds": 8, "steps": 2000, "quiet": True}
     (elsewhere := here / "elsewhere").mkdir()
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
+    with LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}
+    ) as cluster:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--nthreads", "1"]
         command += ["--host", "127.0.0.1", "--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         workers = [subprocess.Popen(command, cwd=elsewhere, stderr=subprocess.DEVNULL) for _ in range(2)]
@@ -145,7 +183,10 @@ def test_nonlinear_and_foreign_envs_get_their_own_metric(here):
 
 
 def test_statistics_count_diverged_and_failed_runs_as_the_worst():
-    good = [Run(steps=[0, 10, 20], seconds=[0, 1, 2], values=[3, value, value], stable=True) for value in (0.01, 0.02, 0.03, 0.2, 0.4, 0.6)]
+    good = [
+        Run(steps=[0, 10, 20], seconds=[0, 1, 2], values=[3, value, value], stable=True)
+        for value in (0.01, 0.02, 0.03, 0.2, 0.4, 0.6)
+    ]
     bad = [Run(status="diverged", steps=[20], seconds=[2], values=[np.inf], stable=False), Run(status="failed")]
     s = summarise("env", "agent", "gap", good + bad, 0.25)
     assert (s.median, s.iqm, s.stable, s.reached, s.diverged, s.failed) == pytest.approx((0.3, 0.3075, 0.75, 0.5, 1, 1))
@@ -175,10 +216,19 @@ def test_mistakes_are_refused_before_anything_runs(here, capsys, arguments, mess
 
 
 def test_the_other_commands(here, capsys):
-    for command in ("list", "solve two-carts", "solve doyle", "train --plant chain --steps 2000", "play agent.npz --gif a.gif", "audit --calls 20 --horizon 5"):
+    for command in (
+        "list",
+        "solve two-carts",
+        "solve doyle",
+        "train --plant chain --steps 2000",
+        "play agent.npz --gif a.gif",
+        "audit --calls 20 --horizon 5",
+    ):
         assert main(command.split()) == 0
     printed = capsys.readouterr().out
-    assert all(text in printed for text in ("boeing-747", "C* = 5.41875", "open-loop cost = 21.76993", "Kalman", "two-point"))
+    assert all(
+        text in printed for text in ("boeing-747", "C* = 5.41875", "open-loop cost = 21.76993", "Kalman", "two-point")
+    )
     with Image.open("a.gif") as gif:
         assert gif.n_frames > 10
     assert (here / "runs/audit.png").exists()

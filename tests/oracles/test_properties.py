@@ -23,7 +23,9 @@ CLASSES = {
 }
 
 
-@pytest.fixture(params=[(criterion, kind, seed) for criterion in CRITERIA for kind in CLASSES for seed in (0, 1)], ids=str)
+@pytest.fixture(
+    params=[(criterion, kind, seed) for criterion in CRITERIA for kind in CLASSES for seed in (0, 1)], ids=str
+)
 def case(request):
     criterion, kind, seed = request.param
     (settings, options), (shape, build) = CRITERIA[criterion], CLASSES[kind]
@@ -47,7 +49,9 @@ def test_derivatives_match_finite_differences(case):
     product = gradient(oracle.hessian_vector(build(K), build(D), **options))
     np.testing.assert_allclose(product, (ahead - behind) / 2e-6, atol=1e-6 * np.abs(product).max())
     if options:
-        expected = finite_differences(lambda std: oracle.evaluate(build(K), **options | {"action_std": std}).C_K, np.array([0.3, 0.2]))
+        expected = finite_differences(
+            lambda std: oracle.evaluate(build(K), **options | {"action_std": std}).C_K, np.array([0.3, 0.2])
+        )
         np.testing.assert_allclose(r.grad_std, expected, rtol=1e-6)
 
 
@@ -91,7 +95,10 @@ def test_kronecker_formula(n):
 @pytest.mark.parametrize("options", [{}, {"horizon": 9, "action_std": 0.2}])
 @pytest.mark.parametrize("gamma", [1.0, 0.8])
 def test_a_stack_equals_its_gains_one_by_one(options, gamma):
-    oracle, gains = Oracle(random_plant(0, gamma=gamma)), 0.4 * np.random.default_rng(0).standard_normal((3, 70, 2, 3))
+    oracle, gains = (
+        Oracle(random_plant(0, gamma=gamma)),
+        0.4 * np.random.default_rng(0).standard_normal((3, 70, 2, 3)),
+    )
     stack = oracle.evaluate(gains, **options)
     assert 0 < stack.stable.sum() < 210
     for index in np.ndindex(3, 70):
@@ -105,7 +112,10 @@ def test_a_stack_equals_its_gains_one_by_one(options, gamma):
 @pytest.mark.parametrize("sensors", [False, True])
 def test_the_optimum_is_stationary_and_has_no_regret(criterion, sensors):
     settings, options = CRITERIA[criterion]
-    plant, horizon = random_plant(4, sensors=sensors, correlated=criterion != "total", **settings), options.get("horizon")
+    plant, horizon = (
+        random_plant(4, sensors=sensors, correlated=criterion != "total", **settings),
+        options.get("horizon"),
+    )
     best = Oracle(plant).optimum(horizon)
     assert np.abs(gradient(best.grad_C)).max() < 1e-7 * best.C_K
     if horizon is None:
@@ -124,7 +134,7 @@ def test_an_unstable_plant_with_noise_free_sensors_has_an_optimum():
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_values_match_simulation_from_a_given_state_and_action(criterion):
     settings, options = CRITERIA[criterion]
-    plant, K, x, u = random_plant(5, **settings), np.full((2, 3), 0.02), np.array([2.0, -1, 3]), np.array([1.0, -2])
+    plant, K, x, u = (random_plant(5, **settings), np.full((2, 3), 0.02), np.array([2.0, -1, 3]), np.array([1.0, -2]))
     values, env = Oracle(plant).values(K, **options), gym.make(LQR, plant=plant)
     average = Oracle(plant).evaluate(K, **options).C_K * (criterion == "average")
     steps, std = options.get("horizon", 40 if average else 150), options.get("action_std", 0)

@@ -23,7 +23,9 @@ def test_it_gets_a_linearisation_and_a_reference_controller():
     env = gym.make(ID, **CUSTOM)
     plant = env.unwrapped.plant.linearise(sensors=True)
     np.testing.assert_allclose(np.hstack([plant.A, plant.B]), [[1, 0.1, 0], [-0.1, 0.99, 0.1]], atol=1e-10)
-    np.testing.assert_allclose([*plant.Q.ravel(), *plant.R[0], plant.W[1, 1], *plant.V[0]], [1, 0, 0, 1, 0.1, 1e-4, 1e-4], atol=1e-8)
+    np.testing.assert_allclose(
+        [*plant.Q.ravel(), *plant.R[0], plant.W[1, 1], *plant.V[0]], [1, 0, 0, 1, 0.1, 1e-4, 1e-4], atol=1e-8
+    )
     assert pgenvs.score(env, [[0.0]], episodes=16) == 0
     assert "local_grad_C" in env.reset()[1]
     with pytest.raises(ValueError, match="equilibrium"):

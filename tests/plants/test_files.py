@@ -24,7 +24,9 @@ def test_json_as_editors_save_it(here, encoding):
     same(load_plant("p.JSON"), LinearPlant(**MATRICES))
 
 
-@pytest.mark.parametrize("convert", [np.float64, np.float32, np.uint8, lambda M: scipy.sparse.csc_matrix(np.atleast_2d(M))])
+@pytest.mark.parametrize(
+    "convert", [np.float64, np.float32, np.uint8, lambda M: scipy.sparse.csc_matrix(np.atleast_2d(M))]
+)
 def test_mat_as_matlab_saves_it(here, convert):
     scipy.io.savemat("p.mat", {name: convert(M) for name, M in MATRICES.items()} | {"note": "mine", "t": [1, 2]})
     same(load_plant(here / "p.mat"), LinearPlant(**MATRICES))
@@ -44,14 +46,26 @@ def test_a_file_is_continuous_only_if_dt_says_so(here):
 
 def test_compleib_layout(here):
     rng = np.random.default_rng(0)
-    shapes = {"A": (3, 3), "B1": (3, 4), "B2": (3, 1), "C": (2, 3), "C1": (2, 3), "D11": (2, 4), "D12": (2, 1), "D21": (2, 4)}
+    shapes = {
+        "A": (3, 3),
+        "B1": (3, 4),
+        "B2": (3, 1),
+        "C": (2, 3),
+        "C1": (2, 3),
+        "D11": (2, 4),
+        "D12": (2, 1),
+        "D21": (2, 4),
+    }
     m = {name: rng.standard_normal(shape) for name, shape in shapes.items()}
     scipy.io.savemat("p.mat", m)
     with pytest.raises(ValueError, match="continuous-time"):
         load_plant("p.mat")
     cost = m["C1"].T @ m["C1"], m["D12"].T @ m["D12"]
     noise = {"W": m["B1"] @ m["B1"].T, "V": m["D21"] @ m["D21"].T, "S": m["B1"] @ m["D21"].T}
-    same(load_plant("p.mat", dt=0.1), LinearPlant(m["A"], m["B2"], *cost, N=m["C1"].T @ m["D12"], C=m["C"], dt=0.1, **noise))
+    same(
+        load_plant("p.mat", dt=0.1),
+        LinearPlant(m["A"], m["B2"], *cost, N=m["C1"].T @ m["D12"], C=m["C"], dt=0.1, **noise),
+    )
 
 
 @pytest.mark.parametrize("make", [control.ss, scipy.signal.StateSpace])
@@ -59,7 +73,11 @@ def test_state_space_objects_keep_their_time_base(make):
     parts = MATRICES["A"], MATRICES["B"], [[1, 0]], [[0]]
     same(load_plant(make(*parts, dt=0.5)), LinearPlant(*parts[:2], C=parts[2]))
     same(load_plant(make(*parts), dt=0.5), LinearPlant(*parts[:2], C=parts[2], dt=0.5))
-    for system, dt, message in [(make(*parts), None, "continuous"), (make(*parts, dt=1), 1, "already"), (make(*parts[:3], [[1]], dt=1), None, "D must")]:
+    for system, dt, message in [
+        (make(*parts), None, "continuous"),
+        (make(*parts, dt=1), 1, "already"),
+        (make(*parts[:3], [[1]], dt=1), None, "D must"),
+    ]:
         with pytest.raises(ValueError, match=message):
             load_plant(system, dt=dt)
 

@@ -48,7 +48,12 @@ def test_integers_scalars_and_a_flat_b_work_and_the_callers_arrays_stay_theirs()
 
 def test_sampling_matches_quadrature():
     F, G, dt = np.array([[0, 1], [-2, -0.3]]), np.array([[0], [1.0]]), 0.7
-    W, S, Q, N = np.array([[0.2, 0.1], [0.1, 1]]), np.array([[0.05], [0.1]]), np.diag([3.0, 1]), np.array([[0.1], [0.2]])
+    W, S, Q, N = (
+        np.array([[0.2, 0.1], [0.1, 1]]),
+        np.array([[0.05], [0.1]]),
+        np.diag([3.0, 1]),
+        np.array([[0.1], [0.2]]),
+    )
     plant = LinearPlant(F, G, Q, 2, N=N, W=W, C=[1, 0], V=0.5, S=S, dt=dt)
 
     def integral(function):
@@ -90,6 +95,10 @@ def test_families_take_options():
     first, second = (load_plant(f"random:states=6,radius=1.2,seed={seed}").A for seed in (1, 2))
     assert np.abs(np.linalg.eigvals(first)).max() == pytest.approx(1.2)
     assert not np.allclose(first, second)
-    for text, message in [("laplacain", "Did you mean 'laplacian'"), ("chain:mass=3", "masses"), ("random:states=2001", "2,000")]:
+    for text, message in [
+        ("laplacain", "Did you mean 'laplacian'"),
+        ("chain:mass=3", "masses"),
+        ("random:states=2001", "2,000"),
+    ]:
         with pytest.raises(ValueError, match=message):
             load_plant(text)

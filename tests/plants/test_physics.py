@@ -45,10 +45,15 @@ def test_cartpole_matches_scipy_on_lagranges_equations():
     def slope(x, u):
         sine, cosine = np.sin(x[1]), np.cos(x[1])
         mass = [[1.1, 0.05 * cosine], [0.05 * cosine, 0.1 / 3]]
-        return [*x[2:], *np.linalg.solve(mass, [u[0] - 0.1 * x[2] + 0.05 * x[3] ** 2 * sine, 0.49 * sine - 0.001 * x[3]])]
+        return [
+            *x[2:],
+            *np.linalg.solve(mass, [u[0] - 0.1 * x[2] + 0.05 * x[3] ** 2 * sine, 0.49 * sine - 0.001 * x[3]]),
+        ]
 
     actions = np.random.default_rng(0).uniform(-5, 5, (30, 1))
-    np.testing.assert_allclose(follow("CartPole", [0, 2, 0, 0], actions), integrate(slope, [0, 2, 0, 0], actions, 0.05), atol=2e-3)
+    np.testing.assert_allclose(
+        follow("CartPole", [0, 2, 0, 0], actions), integrate(slope, [0, 2, 0, 0], actions, 0.05), atol=2e-3
+    )
 
 
 def test_quadrotor_matches_scipy():
@@ -80,7 +85,10 @@ def test_push_never_penetrates_and_respects_the_friction_cone():
         force = np.clip(2 * normal + 3 * rng.standard_normal((256, 2)), -3, 3)
         after = envs.step(force)[4]["state"]
         impulse = 0.5 * ((x[:, 2:4] + 0.05 * force) / 1.2 - after[:, 2:4])  # What the finger lost to the puck.
-        push, rub = np.sum(impulse * normal, axis=1), np.abs(impulse[:, 1] * normal[:, 0] - impulse[:, 0] * normal[:, 1])
+        push, rub = (
+            np.sum(impulse * normal, axis=1),
+            np.abs(impulse[:, 1] * normal[:, 0] - impulse[:, 0] * normal[:, 1]),
+        )
         assert np.linalg.norm(after[:, 4:6] - after[:, :2], axis=1).min() >= 0.17 - 1e-9
         assert push.min() >= -1e-12
         assert np.all(rub <= 0.5 * push + 1e-12)
@@ -125,11 +133,20 @@ def test_reference_gradient_matches_the_oracle_and_differences():
 
 @pytest.mark.parametrize(
     ("name", "options", "share"),
-    [("Pendulum", {}, 0.15), ("CartPole", {}, 0.01), ("CartPole", {"task": "swing-up"}, 0.2), ("Quadrotor", {}, 0.01), ("Push", {}, 0.2)],
+    [
+        ("Pendulum", {}, 0.15),
+        ("CartPole", {}, 0.01),
+        ("CartPole", {"task": "swing-up"}, 0.2),
+        ("Quadrotor", {}, 0.01),
+        ("Push", {}, 0.2),
+    ],
 )
 def test_reference_controllers_do_the_job_and_anchor_the_score(name, options, share):
     env = gym.make(f"pgenvs/{name}-v0", **options)
-    controller, idle = pgenvs.reference_controller(env), np.zeros(env.action_space.shape + env.observation_space.shape)
+    controller, idle = (
+        pgenvs.reference_controller(env),
+        np.zeros(env.action_space.shape + env.observation_space.shape),
+    )
     out = pgenvs.rollout(env, controller, 32, seed=1, record=True)
     assert out.cost.mean() < share * pgenvs.rollout(env, idle, 32, seed=1).cost.mean()
     assert out.costs[:, -20:].mean() < 0.05

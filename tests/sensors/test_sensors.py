@@ -32,7 +32,7 @@ def test_frames_stack_newest_first():
 
 @pytest.mark.parametrize("factor", WEATHER)
 def test_weather_is_seeded_varies_and_leaves_the_plant_alone(factor):
-    plain, env = gym.make(PENDULUM), ImageObservation(gym.make(PENDULUM, noise=0), **{factor: WEATHER[factor]})
+    plain, env = (gym.make(PENDULUM), ImageObservation(gym.make(PENDULUM, noise=0), **{factor: WEATHER[factor]}))
     image = first(env, [0, 0])
     assert np.any(image != env.step([0.0])[0])
     assert np.any(image != first(env, [0, 0], seed=1))
@@ -65,7 +65,9 @@ def test_lidar_noise_and_dropouts():
     assert ranges[ranges < 3].std() == pytest.approx(0.02, rel=0.1)
 
 
-@pytest.mark.parametrize("options", [{"size": 0}, {"size": 4}, {"size": 10**5}, {"size": 64.5}, {"frames": 0}, {"fog": 2}, {"fgo": 1}])
+@pytest.mark.parametrize(
+    "options", [{"size": 0}, {"size": 4}, {"size": 10**5}, {"size": 64.5}, {"frames": 0}, {"fog": 2}, {"fgo": 1}]
+)
 def test_impossible_cameras_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ImageObservation(gym.make(LQR), **options)

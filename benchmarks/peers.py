@@ -1,0 +1,92 @@
+"""The same work as pgenvs does, done by others, each in its best fair setting."""
+
+import warnings
+
+import control
+import gymnasium as gym
+import jax
+import numpy as np
+import scipy.linalg
+
+jax.config.update("jax_enable_x64", True)
+
+
+def controlgym_env():
+    """A helicopter with 4 states and 2 inputs, the size of LQR-v0."""
+    with warnings.catch_warnings():  # Importing it turns every warning into an error.
+        from controlgym.envs import make
+    return make("he1", n_steps=101)
+
+
+def gym_lqr_env():
+    import gym_lqr  # noqa: F401
+
+    name = next(name for name, spec in gym.registry.items() if "gym_lqr" in str(spec.entry_point))
+    return gym.make(name, env_id="HE1", force_deterministic=True, disable_env_checker=True, max_episode_steps=100)
+
+
+def pygame_pendulum():
+    env = gym.make("Pendulum-v1", render_mode="rgb_array")
+    env.unwrapped.screen_dim = 64
+    env.reset(seed=0)
+    return gym.wrappers.AddRenderObservation(env)
+
+
+def numpy_rollouts(plant, gains, steps):
+    """A gain per episode. Like pgenvs, it makes use of a diagonal Q, R and W."""
+    rng, (A, B), std = (np.random.default_rng(0), (plant.A.T.copy(), plant.B.T.copy()), np.sqrt(np.diag(plant.W)))
+    q, r = np.diag(plant.Q).copy(), np.diag(plant.R).copy()
+
+    def run():
+        x, cost = rng.standard_normal((len(gains), plant.states)), 0
+        for _ in range(steps):
+            u = -np.einsum("eij,ej->ei", gains, x)
+            cost = cost + (x * x) @ q + (u * u) @ r
+            x = x @ A + u @ B
+            if std.any():
+                x += std * rng.standard_normal(x.shape)
+        return cost
+
+    return run
+
+
+def jax_rollouts(plant, gains, steps):
+    std, q, r = np.sqrt(np.diag(plant.W)), np.diag(plant.Q), np.diag(plant.R)
+
+    @jax.jit
+    def run(key, gains):
+        def step(carry, key):
+            x, cost = carry
+            u = -(gains * x[:, None]).sum(axis=-1)
+            noise = std * jax.random.normal(key, x.shape) if std.any() else 0
+            return (x @ plant.A.T + u @ plant.B.T + noise, cost + (x * x) @ q + (u * u) @ r), None
+
+        start = jax.random.normal(key, (len(gains), plant.states)), np.zeros(len(gains))
+        return jax.lax.scan(step, start, jax.random.split(key, steps))[0][1]
+
+    on_device = jax.numpy.asarray(gains)
+    return lambda: run(jax.random.key(0), on_device).block_until_ready()
+
+
+def _gradient(p, K, P, Sigma):
+    BP = p.B.T @ P
+    return np.sum(P * p.Sigma0), 2 * ((p.R + BP @ p.B) @ K - BP @ p.A) @ Sigma
+
+
+def scipy_gradient(p, K):
+    L = p.A - p.B @ K
+    if np.abs(np.linalg.eigvals(L)).max() < 1:
+        P = scipy.linalg.solve_discrete_lyapunov(L.T, p.Q + K.T @ p.R @ K)
+        return _gradient(p, K, P, scipy.linalg.solve_discrete_lyapunov(L, p.Sigma0))
+
+
+def control_gradient(p, K):
+    L = p.A - p.B @ K
+    if np.abs(np.linalg.eigvals(L)).max() < 1:
+        stage = p.Q + K.T @ p.R @ K
+        return _gradient(
+            p,
+            K,
+            control.dlyap(L.T, (stage + stage.T) / 2, method="slycot"),
+            control.dlyap(L, p.Sigma0, method="slycot"),
+        )

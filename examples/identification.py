@@ -1,0 +1,13 @@
+"""The yardstick: from 20-step rollouts on the Laplacian plant, fitting a model beats every model-free agent.
+
+LSPI comes close because it bootstraps. Random search maximises the 20-step return, whose best gain is unstable.
+"""
+
+import sys
+
+from pgenvs.agents import compare
+
+env = {"id": "pgenvs/LQR-v0", "plant": "laplacian"}
+agents = [{"name": name, "label": name, "horizon": 20, "action_std": 1.0} for name in ("identification", "lspi")]
+agents.append({"name": "ars", "label": "ars", "horizon": 20})
+compare(env, agents, seeds=2 if "--quick" in sys.argv else 100, steps=5000, workers=1)
