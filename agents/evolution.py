@@ -64,7 +64,7 @@ class CrossEntropy(Population):
         steps = self._sigma * self.rng.standard_normal((self._count, self.model.size))
         best = steps[np.argsort(self._costs(self._centre + steps))[: math.ceil(self.elite * self._count)]]
         self._move_to(self._centre + best.mean(axis=0))
-        self._sigma = np.sqrt((self._sigma**2 + np.mean(best**2, axis=0)) / 2)
+        self._sigma: Array = np.sqrt((self._sigma**2 + np.mean(best**2, axis=0)) / 2)
 
     def _setup(self) -> None:
         super()._setup()
@@ -116,7 +116,7 @@ class Genetic(Population):
             vectorized=True,
             rng=self.rng,
         )
-        self._members = result.population
+        self._members: Array = result.population
         self._move_to(self._members[np.argsort(result.population_energies)[: self._count // 2]].mean(axis=0))
 
     def _setup(self) -> None:

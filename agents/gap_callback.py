@@ -44,6 +44,8 @@ class GapCallback(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
+        # An evaluation at the last step came before the last update.
+        self.history = [entry for entry in self.history if entry["steps"] != self.num_timesteps]
         self._evaluate()
 
     def _seen(self, observations: Array) -> Any:

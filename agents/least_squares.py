@@ -125,8 +125,8 @@ class LSPI(LeastSquares):
 
     def _terms(self, z: Array, costs: Array, following: Array) -> dict[str, Array]:
         features = np.vstack([quadratic(z), np.ones(z.shape[1])])
-        # The noise in x⁺x⁺ᵀ grows with x⁺, so weight each sample by the inverse of that variance.
-        weighted = features / (len(z) + np.sum(z * z, axis=0)) / np.maximum(1, 1e-4 * np.sum(z * z, axis=0))
+        # The noise in x⁺x⁺ᵀ grows with the state, so weight each sample by the inverse of that variance.
+        weighted = features / (1 + np.sum(z[: self._n] ** 2, axis=0)) / np.maximum(1, 1e-4 * np.sum(z * z, axis=0))
         return {"gram": weighted @ features.T, "next": weighted @ np.vstack([costs, quadratic(following)]).T}
 
     def _solve(self) -> Array:

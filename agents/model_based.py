@@ -2,7 +2,6 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
@@ -36,10 +35,8 @@ class GradientDescent(PolicyAgent):
         return gradient
 
     def _update(self) -> None:
-        if self._K is None:
-            self._K = self._anneal(self._start())
-        self._K, self.converged = self._improve(self.oracle, self._K)
-        self.model.weights = -self._K.gain.ravel()
+        K, self.converged = self._improve(self.oracle, self._anneal(self._start()))
+        self.model.weights = -K.gain.ravel()
         self.num_timesteps += self.steps
 
     def _improve(self, oracle: Oracle, K: Feedback) -> tuple[Feedback, bool]:
@@ -51,7 +48,7 @@ class GradientDescent(PolicyAgent):
         while alpha * slope > 1e-15 * here.C_K:
             trial = K._replace(gain=K.gain - alpha * direction)
             if self._allowed(trial) and _cost(oracle, trial) <= here.C_K - 1e-4 * alpha * slope:
-                self._alpha = 2 * alpha
+                self._alpha: float = 2 * alpha
                 return trial, False
             alpha /= 2
         return K, True
@@ -71,7 +68,6 @@ class GradientDescent(PolicyAgent):
         plant = self.oracle.plant
         for _ in range(300):
             if np.isfinite(_cost(self.oracle, K)):
-                self._forget()
                 return K
             radius = abs(self.oracle.poles(K)[0])
             # Noise and weight on everything, or an unstable mode that costs nothing would stay unstable.
@@ -83,6 +79,7 @@ class GradientDescent(PolicyAgent):
                 K, done = self._improve(eased, K)
                 if done:
                     break
+            self._forget()
         raise ValueError(
             'Discount annealing found no stabilising controller of this form. Try policy="dynamic", or K0.'
         )
@@ -104,7 +101,6 @@ class GradientDescent(PolicyAgent):
         if self.step_size is not None:
             checks.number("step_size", self.step_size, above=True)
         self.oracle = Oracle(plant if self.gamma is None else plant.replace(gamma=self.gamma))
-        self._K: Any = None
         self._forget()
 
 
@@ -158,7 +154,7 @@ class LBFGS(GradientDescent):
         point, slope = K.gain.ravel(), gradient.ravel()
         if self._last is not None and (point - self._last[0]) @ (slope - self._last[1]) > 0:
             self._pairs.append((point - self._last[0], slope - self._last[1]))
-        self._last = point, slope
+        self._last: tuple[Array, Array] | None = point, slope
         if not self._pairs:
             return gradient
         s, y = np.stack(self._pairs, axis=1)
@@ -169,7 +165,7 @@ class LBFGS(GradientDescent):
     def _forget(self) -> None:
         super()._forget()
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=20)
-        self._last: tuple[Array, Array] | None = None
+        self._last = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -186,7 +182,8 @@ class MultiStart(LBFGS):
 
     def _update(self) -> None:
         best = self._start()
-        scatter = self.rng.standard_normal(best.gain.shape) * max(np.abs(best.gain).mean(), 0.1) * (self.updates > 0)
+        scatter: Array = self.rng.standard_normal(best.gain.shape) * np.maximum(np.abs(best.gain).mean(), 0.1)
+        self._forget()
         try:
             K = self._anneal(best._replace(gain=scatter if self.updates else best.gain))
         except ValueError:

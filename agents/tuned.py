@@ -3,41 +3,55 @@
 import copy
 from typing import Any
 
-_ON_POLICY = {"num_envs": 16, "gamma": 0.95, "gae_lambda": 0.9, "activation": "SiLU"}
-_NETS = {"log_std_init": -3, "net_arch": {"pi": [], "vf": [64, 64]}}
+_LINEAR_ACTOR = {"log_std_init": -3, "net_arch": {"pi": [], "vf": [128, 128]}}
 
+# "activation" names a class of torch.nn; "anneal" lowers the learning rate as steps accumulate.
 LINEAR: dict[str, dict[str, Any]] = {
-    "PPO": _ON_POLICY
-    | {
-        "n_steps": 25,
-        "batch_size": 100,
-        "n_epochs": 5,
-        "learning_rate": 5e-4,
-        "max_grad_norm": 5.0,
-        "policy_kwargs": _NETS,
+    "PPO": {
+        "num_envs": 16,
+        "gamma": 0.9,
+        "gae_lambda": 0.3,
+        "activation": "SiLU",
+        "n_steps": 100,
+        "batch_size": 400,
+        "n_epochs": 10,
+        "learning_rate": 0.001,
+        "anneal": True,
+        "policy_kwargs": _LINEAR_ACTOR,
     },
     "SAC": {
         "num_envs": 16,
         "gamma": 0.95,
-        "learning_rate": 0.003,
+        "learning_rate": 0.004,
         "batch_size": 128,
         "tau": 0.2,
-        "ent_coef": 0.0001,
-        "activation": "SiLU",
-        "gradient_steps": 1,
-        "learning_starts": 800,
+        "ent_coef": 0.001,
+        "activation": "GELU",
+        "gradient_steps": 2,
+        "learning_starts": 320,
+        "anneal": True,
         "policy_kwargs": {"net_arch": {"pi": [], "qf": [64, 64]}},
     },
-    "A2C": _ON_POLICY | {"n_steps": 10, "learning_rate": 1e-3, "policy_kwargs": _NETS},
-    "TRPO": _ON_POLICY
-    | {
-        "gae_lambda": 0.3,
-        "activation": "ReLU",
-        "n_steps": 100,
-        "batch_size": 200,
-        "learning_rate": 1e-3,
+    "A2C": {
+        "num_envs": 16,
+        "gamma": 0.9,
+        "gae_lambda": 0.9,
+        "activation": "SiLU",
+        "n_steps": 10,
+        "learning_rate": 0.0003,
+        "normalize_advantage": True,
+        "policy_kwargs": _LINEAR_ACTOR | {"log_std_init": -2},
+    },
+    "TRPO": {
+        "num_envs": 16,
+        "gamma": 0.95,
+        "gae_lambda": 0.6,
+        "activation": "SiLU",
+        "n_steps": 50,
+        "batch_size": 100,
+        "learning_rate": 0.01,
         "target_kl": 0.003,
-        "policy_kwargs": _NETS | {"log_std_init": -2},
+        "policy_kwargs": _LINEAR_ACTOR,
     },
 }
 

@@ -9,11 +9,12 @@ import sys
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
+import scipy.stats
 from pgenvs.agents.zeroth_order import one_point, two_point
 
 import pgenvs
 
-SEEDS, LARGEST = (3, 13) if "--quick" in sys.argv else (100, 19)
+SEEDS, LARGEST = (3, 13) if "--quick" in sys.argv else (100, 17)
 env = gym.make("pgenvs/LQR-v0", A=0.5, B=1, W=0.5, gamma=0.7, max_episode_steps=30)
 oracle, rng = env.unwrapped.oracle, np.random.default_rng(0)
 curvature = oracle.hessian_vector(oracle.optimum().K, 1.0).item()
@@ -25,17 +26,18 @@ def cost(gains, noise):
 
 def search(estimator, rollouts):
     K, directions = np.zeros((1, 1)), rollouts // (16 if estimator is one_point else 32)
+    sigma = 0.12 * (rollouts / 2048) ** -0.25 if estimator is one_point else 0.005
     for update in range(16):
-        K = K - estimator(cost, K, 0.12 * (rollouts / 2048) ** -0.25, directions, rng) / (curvature * max(update, 2))
+        K = K - estimator(cost, K, sigma, directions, rng) / (curvature * max(update - 7, 1.5))
     return pgenvs.optimality_gap(env, K).gap
 
 
 budgets = 2 ** np.arange(11, LARGEST + 1, 2)
 for estimator in (one_point, two_point):
-    gaps = [np.median([search(estimator, budget) for _ in range(SEEDS)]) for budget in budgets]
+    gaps = [scipy.stats.trim_mean([search(estimator, budget) for _ in range(SEEDS)], 0.1) for budget in budgets]
     label = f"{estimator.__name__}: rollouts ∝ ε^{1 / np.polyfit(np.log(budgets), np.log(gaps), 1)[0]:.2f}"
     print(label)
     plt.loglog(budgets, gaps, "o-", label=label)
-plt.gca().set(xlabel="rollouts", ylabel="median gap ε")
+plt.gca().set(xlabel="rollouts", ylabel="trimmed mean of the gap ε")
 plt.legend()
 plt.savefig("random_search.png")

@@ -24,7 +24,8 @@ _RESULTS = (
 )  # fmt: skip
 _CURVES = ("env", "agent", "seed", "steps", "seconds", "metric", "value")
 _CAPTIONS = {
-    "curves": "Median over seeds, with the band between the quartiles. The thin line is the target. An infinite gap runs along the top.",
+    "curves": "Median over seeds, with the band between the quartiles. The thin line is the target. "
+    "An infinite gap runs along the top.",
     "landscape": "The gap on a plane through K*, and the path of each agent's median run, projected on that plane. "
     "A network is drawn as the gain that fits it best. The black outline bounds the stabilising set.",
 }

@@ -46,7 +46,8 @@ def _as_finished(
     """Keep `window` jobs in flight, so that memory does not grow with their number."""
     while True:
         for job in itertools.islice(jobs, window - len(running)):
-            running[waiting := Future()] = job  # If submitting fails, the job is still on record.
+            waiting: Future[Run] = Future()
+            running[waiting] = job  # If submitting fails, the job is still on record.
             running[executor.submit(execute, *job[1:])] = running[waiting]
             del running[waiting]
         if not running:

@@ -2,20 +2,23 @@
 
 import sys
 
+import torch
 from pgenvs.agents import GapCallback, SB3VecEnv
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 import pgenvs
 
 ENV = "pgenvs/LQR-v0"
-network = {"net_arch": {"pi": [], "vf": [64, 64]}, "log_std_init": -1.5}
+network = {"net_arch": {"pi": [], "vf": [64, 64]}, "log_std_init": -1.0, "activation_fn": torch.nn.SiLU}
 model = PPO(
     "MlpPolicy",
-    SB3VecEnv(ENV, 16),
+    VecNormalize(SB3VecEnv(ENV, 16), norm_obs=False),
     n_steps=100,
     batch_size=200,
     gamma=0.95,
-    learning_rate=1e-3,
+    gae_lambda=0.6,
+    learning_rate=2e-3,
     policy_kwargs=network,
     seed=0,
 )

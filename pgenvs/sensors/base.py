@@ -28,7 +28,7 @@ class Sensor(Protocol):
     remembers: bool
 
     def read(self, observations: Array, moment: Moment, previous: Array | None) -> Array:
-        """Return a fresh array (lanes, *shape). Lanes at step 0 ignore `previous`, as do sensors that do not remember."""
+        """Return a fresh array (lanes, *shape). `previous` matters only after step 0, if it `remembers`."""
 
 
 class SceneSensor:

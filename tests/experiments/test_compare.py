@@ -59,8 +59,11 @@ def own_agent(here, monkeypatch):
 def test_a_study_file_gives_every_output_and_keeps_names_as_text(here):
     name = "=1+1 <script>$x_{$ [red]/.."
     (here / "plant.json").write_text('{"A": [[0.9, 0.2], [0, 0.8]], "B": [0, 1]}')
-    text = f"""steps = 5e3\nseeds = 3\nenvs = [{{id = "{LQR}", plant = "plant.json", label = "{name}"}}]
-[[agents]]\nname = "ars"\nlabel = "{name}"\nsweep.step_size = [0.1, 0.3]\n[[agents]]\nname = "lbfgs"\nK0 = [0.1, 0.1]\n"""
+    text = f"""steps = 5e3
+seeds = 3
+envs = [{{id = "{LQR}", plant = "plant.json", label = "{name}"}}]
+[[agents]]\nname = "ars"\nlabel = "{name}"\nsweep.step_size = [0.1, 0.3]
+[[agents]]\nname = "lbfgs"\nK0 = [0.1, 0.1]\n"""
     (here / "study.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert main(["compare", "study.toml", "--out", "out", "--workers", "1"]) == 0
     expected = {
