@@ -6,18 +6,19 @@ array that describes the plant; `Task` writes it.
 
 from typing import NamedTuple
 
-import numpy as np
+from numba import types
 
 from ..checks import Array
-from ..kernels.blas import add_dots, apply, copy, fill, unpack
+from ..kernels.arrays import as_whole_numbers, copy, unpack
+from ..kernels.blas import apply, each_product
 from ..kernels.elementary import clip, flush
-from ..kernels.jit import call, helper, inline
+from ..kernels.jit import FLAT, ROWS, WHOLE, call, helper, inline, routine
 from ..kernels.noise import PLANT, SPREAD, START, fill_normal, uniform
 from ..plants.base import REASONS
 
 # Slots of the program.
 SIZES, PARAMETERS, MEAN, FACTOR, HALF_WIDTH, ACTION_LIMIT, ACTION_BOUND, STATE_BOUND, REGRET_MATRICES = range(9)
-# Entries of its SIZES.
+# Entries of its SIZES. OBSERVE is 0 if y is x itself.
 STEP, OBSERVE, STATES, INPUTS, OUTPUTS, NOISES, ESTIMATES, PENALTY = range(8)
 # Slots of its REGRET_MATRICES.
 _ROOT_H, _ROOT_H_K, _A, _B, _MINUS_C, _ROOT_H_J, _PREDICTOR, _ESTIMATE = range(8)
@@ -42,6 +43,9 @@ class Lanes(NamedTuple):
     out: Array
 
 
+_LANES = types.NamedTuple([WHOLE, WHOLE, FLAT, *[ROWS] * 7], Lanes)
+
+
 @inline
 def lanes_of(program: Array, block: Array, spare: Array) -> Lanes:
     """Split a block. What does not outlive a step comes from `spare`, which thus stays in the cache."""
@@ -52,12 +56,12 @@ def lanes_of(program: Array, block: Array, spare: Array) -> Lanes:
     u = estimate + int(sizes[ESTIMATES])
     out = u + int(sizes[INPUTS])
     return Lanes(
-        block[KEY].view(np.int64),
-        block[TIME].view(np.int64),
+        as_whole_numbers(block[KEY]),
+        as_whole_numbers(block[TIME]),
         block[FROZEN],
-        spare[REGRET],
+        spare[REGRET : REGRET + 1],
         block[FIXED_ROWS:y],
-        block[y:z],
+        block[y:z] if sizes[OBSERVE] else block[FIXED_ROWS:y],
         block[z:estimate],
         block[estimate:u],
         spare[u:out],
@@ -75,17 +79,18 @@ def _failure(status: int, v: Lanes) -> int:
 def _observe(program: Array, v: Lanes) -> int:
     if len(v.z):
         fill_normal(v.keys, v.steps, PLANT, v.z)
-    status = call(int(unpack(program, SIZES)[OBSERVE]), unpack(program, PARAMETERS), v.x, v.u, v.z, v.y)
+    sensor = int(unpack(program, SIZES)[OBSERVE])
+    status = call(sensor, unpack(program, PARAMETERS), v.x, v.u, v.z, v.y) if sensor else 0
     return _failure(status, v) if status else 0
 
 
-@helper
+@routine(FLAT, _LANES, ROWS, types.int64)
 def start(program: Array, v: Lanes, x0: Array, offset: int) -> int:
     """Begin an episode in each UNBORN lane: from its key, or from row offset + lane of x0 if that has rows."""
     n, width = v.x.shape
     drawn, normals = v.out[:n], v.out[n : 2 * n]
     mean, half_width, factor = unpack(program, MEAN), unpack(program, HALF_WIDTH), unpack(program, FACTOR)
-    if len(factor):
+    if len(factor) and not len(x0):
         fill_normal(v.keys, v.steps, START, normals)
     apply(factor, normals, drawn, 0.0)
     for r in range(n):
@@ -114,12 +119,14 @@ def _add_scheduled(table: Array, steps: Array, X: Array, out: Array) -> None:
     for i in range(len(steps)):
         first = min(steps[i], length - 1) * rows * columns
         for r in range(rows):
+            total = out[r, i]
             for k in range(columns):
-                out[r, i] += table[first + r * columns + k] * X[k, i]
+                total += table[first + r * columns + k] * X[k, i]
+            out[r, i] = total
 
 
-@helper
-def _regret(matrices: Array, v: Lanes) -> None:
+@routine(FLAT, _LANES)
+def _regret(matrices: Array, v: Lanes) -> int:
     """Regret = ‖√H·(u + K·x̂ + J·e)‖², where x̂ is the state or else the Kalman prediction."""
     m, p, k = len(v.u), len(v.y), len(v.estimate)
     miss, innovation, following = v.out[:m], v.out[m : m + p], v.out[m + p : m + p + k]
@@ -134,8 +141,7 @@ def _regret(matrices: Array, v: Lanes) -> None:
         _add_scheduled(unpack(matrices, _PREDICTOR), v.steps, innovation, following)
         for i in range(following.size):
             v.estimate.flat[i] = flush(following.flat[i])
-    fill(v.regret, 0.0)
-    add_dots(miss, miss, v.regret)
+    return each_product(miss, miss, v.regret, 0.0)
 
 
 @helper
@@ -146,7 +152,7 @@ def _freeze_beyond(bounds: Array, X: Array, frozen: Array) -> None:
             frozen[i] = frozen[i] if abs(X[r, i]) <= bound else 1.0
 
 
-@helper
+@routine(FLAT, _LANES, types.int64)
 def advance(program: Array, v: Lanes, regret: bool) -> int:
     """Apply v.u, leaving the cost in v.out[states]. A lane that leaves its bounds freezes and pays the penalty."""
     sizes, limits = unpack(program, SIZES), unpack(program, ACTION_LIMIT)
@@ -171,5 +177,5 @@ def advance(program: Array, v: Lanes, regret: bool) -> int:
         v.out[n, i] = penalty if v.frozen[i] else cost
         v.steps[i] += 1
     for i in range(width if regret else 0):
-        v.regret[i] = penalty if v.frozen[i] else v.regret[i]
+        v.regret[0, i] = penalty if v.frozen[i] else v.regret[0, i]
     return _observe(program, v)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ..checks import Array
-from ..kernels.blas import copy, fill, product
+from ..kernels.arrays import copy, fill
+from ..kernels.blas import each_product, product
 from ..kernels.elementary import clip, flush, tanh
 from ..kernels.jit import helper, kernel
 from ..kernels.noise import EXPLORATION, fill_normal
@@ -18,19 +19,12 @@ from .task import Task
 
 
 @helper
-def _each_product(W: Array, X: Array, out: Array) -> None:
-    """As `product`, where each lane has its own matrix: W is (entries, lanes)."""
-    (rows, lanes), columns = out.shape, len(X)
-    fill(out, 0.0)
-    for r in range(rows):
-        row = W[r * columns :]
-        for k in range(columns // 4):
-            a, b = row[4 * k :], X[4 * k :]
-            for i in range(lanes):
-                out[r, i] += (a[0, i] * b[0, i] + a[1, i] * b[1, i]) + (a[2, i] * b[2, i] + a[3, i] * b[3, i])
-        for k in range(columns - columns % 4, columns):
-            for i in range(lanes):
-                out[r, i] += row[k, i] * X[k, i]
+def _layer(shared: Array, each: Array, X: Array, out: Array) -> None:
+    """Multiply by each lane's own weights, or by the shared ones if it has none."""
+    if len(each):
+        each_product(each, X, out, 0.0)
+    else:
+        product(shared, X, out, 0.0)
 
 
 @helper
@@ -41,10 +35,7 @@ def _forward(widths: Array, bias: int, shared: Array, each: Array, values: Array
         X = values[row : row + widths[depth] + bias]
         row += widths[depth] + 1
         out = values[row : row + widths[depth + 1]]
-        if len(each):
-            _each_product(each[entry:], X, out)
-        else:
-            product(shared[entry:], X, out, 0.0)
+        _layer(shared[entry:], each[entry:], X, out)
         entry += len(X) * len(out)
         for i in range(out.size if depth < len(widths) - 2 else 0):
             out.flat[i] = tanh(out.flat[i])
@@ -83,6 +74,7 @@ def _run(
     episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(start)
     window, recording = widths[0] - k, len(record) > 0
     outputs, total, noise = values[-m - k - 2 :], values[-1], v.out[:m]
+    is_gain = len(widths) == 2 and widths[0] + bias == p
     for b in range(first, last):
         offset = b * width
         used = min(width, episodes - offset)
@@ -90,7 +82,7 @@ def _run(
             lane = min(offset + i, episodes - 1)
             v.keys[i], v.steps[i] = keys[lane], UNBORN
             for entry in range(len(each)):
-                each[entry, i] = weights[lane, entry]
+                each[entry, i] = weights[np.uint64(lane), entry]
         status = engine.start(program, v, x0, offset)
         if status:
             return status
@@ -101,11 +93,15 @@ def _run(
             fill(values[window + r], start[r])
         discount = 1.0
         for t in range(horizon):
-            for lag in range(window - p, 0, -p):
-                copy(values[lag - p : lag], values[lag : lag + p])
-            copy(v.y, values[:p])
-            _forward(widths, bias, weights[min(t, len(weights) - 1)], each, values)
-            copy(outputs[:m], v.u)
+            shared = weights[min(t, len(weights) - 1)]
+            if is_gain:  # It needs no staging of inputs and outputs.
+                _layer(shared, each, v.y, v.u)
+            else:
+                for lag in range(window - p, 0, -p):
+                    copy(values[lag - p : lag], values[lag : lag + p])
+                copy(v.y, values[:p])
+                _forward(widths, bias, shared, each, values)
+                copy(outputs[:m], v.u)
             for r in range(k):
                 for i in range(width):
                     values[window + r, i] = flush(clip(outputs[m + r, i], -MEMORY_LIMIT, MEMORY_LIMIT))
@@ -128,7 +124,7 @@ def _run(
             discount = flush(discount * gamma)
             if recording:
                 _record(v.out[n : n + 1], record, p + m, t, offset, used)
-                _record(block[engine.REGRET : engine.REGRET + 1], record, p + m + 1, t, offset, used)
+                _record(v.regret, record, p + m + 1, t, offset, used)
         if recording:
             _record(v.y, record, 0, horizon, offset, used)
         for i in range(used):

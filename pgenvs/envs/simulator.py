@@ -35,7 +35,7 @@ def _report(v: Lanes, offset: int, lanes: int, stepped: bool, out: Array) -> Non
     regret, frozen = reward[lanes:], reward[2 * lanes :]
     for i in range(used):
         reward[i] = 0.0 - v.out[n, i] if stepped else 0.0
-        regret[i] = v.regret[i] if stepped else 0.0
+        regret[i] = v.regret[0, i] if stepped else 0.0
         frozen[i] = v.frozen[i]
 
 

@@ -1,14 +1,27 @@
 """The single env."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
+import numba
 import numpy as np
 
 from ..checks import Array
 from ..kernels.noise import episode_keys
 from .common import METADATA, Common
 from .simulator import step
+
+# Vector envs and TorchRL batch 0-d arrays rightly, but not NumPy's bool scalars.
+_FALSE, _TRUE = np.array(False), np.array(True)
+
+
+@functools.cache
+def _unchecked_step() -> Any:
+    """Return the compiled `step` without its dispatch on argument types, which for our own buffers is wasted."""
+    dispatcher: Any = step
+    flat, square, cube = np.zeros(1), np.zeros((2, 2)), np.zeros((2, 2, 2))
+    return dispatcher.compile(tuple(map(numba.typeof, (0, 0, flat, cube, square, True, flat))))
 
 
 class PlantEnv(Common, gym.Env[Array, Array]):
@@ -46,11 +59,11 @@ class PlantEnv(Common, gym.Env[Array, Array]):
             raise gym.error.ResetNeeded("Call env.reset() before env.step().")
         # This is `Simulator.step`, less what one lane does not need: here every 100 ns shows.
         if type(action) is np.ndarray and action.shape == self._action_shape and action.dtype.kind == "f":
-            simulator.actions[0] = action
+            simulator.actions[...] = action
         else:
             simulator.load(action, "action", self._action_shape)
         out = np.empty(simulator.size)
-        if status := step(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
+        if status := _unchecked_step()(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
             simulator.fail(status, "action")
         task.simulated += 1
         return out[: task.outputs], out.item(-3), False, False, self._info(out, self.oracle_info.on_step)
@@ -60,7 +73,7 @@ class PlantEnv(Common, gym.Env[Array, Array]):
         if self.simulator.regret:
             info["regret"] = out[-2]
         info["state"] = out[self.task.outputs : -3]
-        info["diverged"] = np.array(out.item(-1) > 0)
+        info["diverged"] = (_TRUE if out.item(-1) else _FALSE).copy()
         if self.render_mode == "human":
             self._show()
         return info

@@ -10,10 +10,11 @@ from gymnasium.spaces import Box
 
 from .. import checks
 from ..checks import Array
-from ..kernels.blas import compress, pack
+from ..kernels.arrays import pack
+from ..kernels.blas import compress
 from ..kernels.jit import address_of
 from ..oracles.oracle import Oracle
-from ..plants.base import REASONS, Dynamics, root
+from ..plants.base import REASONS, Dynamics, observe_state, root
 from ..plants.linear import LinearPlant
 from ..plants.nonlinear import NonlinearPlant
 from ..plants.scenes import slider_look
@@ -73,7 +74,7 @@ class Task:
         d, scales = self.dynamics, self.scales
         sizes: list[float] = [
             address_of(d.step),
-            address_of(d.observe),
+            0 if d.observe is observe_state else address_of(d.observe),
             self.states,
             self.inputs,
             self.outputs,

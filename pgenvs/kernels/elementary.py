@@ -4,22 +4,26 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.core import cgutils
 
-from ..checks import Array
-from .jit import inline
+from .jit import inline, intrinsic
 
-_SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1)])
-_COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(8, -1, -1)])
-_EXPM1 = np.array([1 / math.factorial(k) for k in range(12, 0, -1)])
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, -1, -1))
+_EXPM1 = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
 
 
-@inline
-def polynomial(coefficients: Array, x: Any) -> Any:
-    """Horner's rule, highest power first."""
-    total = coefficients[0]
-    for k in range(1, len(coefficients)):
-        total = total * x + coefficients[k]
-    return total
+@intrinsic
+def polynomial(typing: Any, coefficients: Any, x: Any) -> Any:
+    """Horner's rule on a tuple, highest power first. Written as a loop, it would stop its caller vectorising."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, *rest = cgutils.unpack_tuple(builder, arguments[0])
+        for coefficient in rest:
+            total = builder.fadd(builder.fmul(total, arguments[1], flags=["contract"]), coefficient, flags=["contract"])
+        return total
+
+    return coefficients.dtype(coefficients, coefficients.dtype), generate
 
 
 @inline

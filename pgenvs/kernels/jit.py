@@ -6,14 +6,16 @@ once for all plants, and stays in Numba's disk cache, which misses when a functi
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,15 +25,15 @@ FLAGS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 # Kernels get their memory from the caller, which frees them from reference counting.
 KERNEL_FLAGS = FLAGS | {"_nrt": False}
 
-_ROWS = types.float64[:, ::1]
-LANE_SIGNATURE = types.int64(types.float64[::1], _ROWS, _ROWS, _ROWS, _ROWS)
+FLAT, ROWS, WHOLE = types.float64[::1], types.float64[:, ::1], types.int64[::1]
+LANE_SIGNATURE = types.int64(FLAT, ROWS, ROWS, ROWS, ROWS)
 
 
 @functools.cache
 def _digest(folder: Path) -> str:
     """Hash every file whose kernels a kernel in `folder` may call."""
     sources = (path.read_bytes() for place in (folder, Path(__file__).parent) for path in sorted(place.glob("*.py")))
-    callees = (source for source in sources if b"@helper" in source or b"@inline" in source)
+    callees = (source for source in sources if re.search(rb"@(helper|inline|intrinsic|routine)", source))
     return hashlib.sha256(b"".join(callees)).hexdigest()[:10]
 
 
@@ -76,12 +78,55 @@ def address_of(function: Any) -> int:
     return int((function if hasattr(function, "address") else _lane_function(function)).address)
 
 
+def _call_c(context: Any, builder: Any, signature: Any, find: Callable[[Any], Any], arguments: Any) -> Any:
+    kind = ir.FunctionType(ir.IntType(64), [context.get_value_type(each) for each in signature.args])
+    return builder.call(find(kind), arguments)
+
+
 @intrinsic
 def call(typing: Any, address: Any, parameters: Any, x: Any, u: Any, z: Any, out: Any) -> Any:
     """Call the lane function at `address`, from compiled code."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(64), [context.get_value_type(t) for t in LANE_SIGNATURE.args])
-        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+        return _call_c(
+            context,
+            builder,
+            LANE_SIGNATURE,
+            lambda kind: builder.inttoptr(arguments[0], kind.as_pointer()),
+            arguments[1:],
+        )
 
     return types.int64(types.int64, *LANE_SIGNATURE.args), generate
+
+
+def routine(*argument_types: Any) -> Callable[[F], F]:
+    """Compile a large helper now and once, and have kernels call it by name. It must return a whole number.
+
+    Numba copies an ordinary helper into each caller and optimises it there again, which for these would
+    double the time to the first step on a new install.
+    """
+
+    def decorate(function: F) -> F:
+        signature = types.int64(*argument_types)
+        compiled = _cached(functools.partial(numba.cfunc, signature), function, **KERNEL_FLAGS)
+        name = f"{function.__module__}.{function.__name__}"
+        binding.add_symbol(name, compiled.address)
+
+        def by_name(typing: Any, *given: Any) -> Any:
+            def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+                found = zip(cgutils.unpack_tuple(builder, arguments[0]), given, signature.args, strict=True)
+                values = [context.cast(builder, *each) for each in found]
+                return _call_c(
+                    context,
+                    builder,
+                    signature,
+                    lambda kind: cgutils.get_or_insert_function(builder.module, kind, name),
+                    values,
+                )
+
+            return types.int64(types.StarArgTuple.from_types(given)), generate
+
+        by_name.__dict__["compiled"] = compiled  # Keeps the code alive.
+        return cast(F, intrinsic(by_name))
+
+    return decorate

@@ -8,18 +8,19 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from ..checks import Array, count
 from .elementary import polynomial
-from .jit import helper, inline, kernel
+from .jit import ROWS, WHOLE, inline, kernel, routine
 
 START, SPREAD, PLANT, EXPLORATION, CAMERA, LIDAR, NEXT_EPISODE = range(7)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _f32 = np.float32
-_LOG = np.array([2 / (2 * k + 1) for k in range(4, -1, -1)], _f32)
-_SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(5, -1, -1)], _f32)
-_COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(6, -1, -1)], _f32)
+_LOG = tuple(_f32(2 / (2 * k + 1)) for k in range(4, -1, -1))
+_SINE = tuple(_f32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
+_COSINE = tuple(_f32((-1) ** k / math.factorial(2 * k)) for k in range(6, -1, -1))
 
 
 @inline
@@ -55,8 +56,8 @@ def normal_pair(key: Any, stream: int, counter: int) -> tuple[float, float]:
     return np.float64(radius * angle * polynomial(_SINE, square)), np.float64(side * polynomial(_COSINE, square))
 
 
-@helper
-def fill_normal(keys: Array, steps: Array, stream: int, out: Array) -> None:
+@routine(WHOLE, WHOLE, types.int64, ROWS)
+def fill_normal(keys: Array, steps: Array, stream: int, out: Array) -> int:
     """Fill `out` (rows, lanes) with each lane's normals for its current step."""
     rows, lanes = out.shape
     pairs = (rows + 1) // 2
@@ -67,6 +68,7 @@ def fill_normal(keys: Array, steps: Array, stream: int, out: Array) -> None:
     if rows % 2:
         for i in range(lanes):
             out[rows - 1, i] = normal_pair(keys[i], stream, steps[i] * pairs + pairs - 1)[0]
+    return 0
 
 
 @kernel

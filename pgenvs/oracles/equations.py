@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array
-from ..kernels.blas import copy, fill, mul, mul_t, t_mul
+from ..kernels.arrays import copy, fill
+from ..kernels.blas import mul, mul_t, t_mul
 from ..kernels.jit import helper, inline, kernel
 from .controllers import System
 from .lyapunov import DOUBTFUL, INFINITE, SOLVED, by_squaring, square_up
@@ -35,7 +36,7 @@ COST, FINITE, STABLE, SCALARS = range(4)
 class Work(NamedTuple):
     """Scratch arrays for one gain."""
 
-    square: Array  # (7, n, n)
+    square: Array  # (8, n, n)
     wide: Array  # (4, m, n)
     small: Array  # (2, m, m)
     gain: Array  # (m, p)
@@ -44,7 +45,7 @@ class Work(NamedTuple):
     def like(cls, system: System) -> "Work":
         """Allocate for this system."""
         (n, m), p, dtype = system.B.shape, len(system.C), system.A.dtype
-        return cls(*(np.zeros(shape, dtype) for shape in ((7, n, n), (4, m, n), (2, m, m), (m, p))))
+        return cls(*(np.zeros(shape, dtype) for shape in ((8, n, n), (4, m, n), (2, m, m), (m, p))))
 
 
 @inline
@@ -130,6 +131,7 @@ def stationary(
 ) -> int:
     """Evaluate gains[first:last] over an infinite horizon, and return the worst status.
 
+    The results come in as zeros.
     With `given`, Ps and Sigmas already hold the solutions of the equations left in `w.square`.
     """
     worst = SOLVED
@@ -140,9 +142,6 @@ def stationary(
         _blend(math.sqrt(gamma), L, 0.0, L, scaled)
         _blend(0.0 if gamma == 1 and h > 0 else 1.0, s.M0, gamma * h, w.square[NOISE], source)
         status = SOLVED if given else by_squaring(scaled, w.square[STAGE], source, P, Sigma, spare)
-        filling = 0.0 if status == SOLVED else np.inf
-        fill(grad, filling)
-        fill(out, filling)
         out[FINITE] = out[STABLE] = status
         if status == SOLVED:
             _symmetrise(P)
@@ -151,9 +150,6 @@ def stationary(
             _add(s, std, w, w.wide[3], Sigma, h, grad, out)
             if gamma < 1:
                 out[STABLE] = status = square_up(L, P, Sigma, spare, gamma >= 1)
-        else:
-            fill(P, filling)
-            fill(Sigma, filling)
         worst = max(worst, status)
     return worst
 

@@ -57,19 +57,18 @@ class Evaluator:
     def stationary(self, gains: Array, std: Array, h: float) -> Sums:
         """Evaluate gains (count, m, p) over an infinite horizon, with noise of total weight h."""
         out, count = self._empty(gains), len(gains)
-        if (
-            split(self._stationary, count, count * self._nanoseconds, gains, std, h, False, out, blas=self._n > 48)
-            == DOUBTFUL
-        ):
+        nanoseconds = count * self._nanoseconds
+        if split(self._stationary, count, nanoseconds, gains, std, h, False, out, blas=self._n > 48) != SOLVED:
             for g in np.flatnonzero(out.scalars[:, FINITE] == DOUBTFUL).tolist():
-                self._stationary(g, g + 1, gains, std, h, True, out)  # Leaves this gain's equations behind.
+                self._stationary(g, g + 1, gains, std, h, True, out)  # Leaves this gain's equations in `work`.
                 solved = lyapunov.by_schur(*self._work.square[[SCALED, STAGE, SOURCE]])
+                out.grad[g] = out.scalars[g] = 0
                 if solved is None:
-                    _mark_infinite(out, g)
-                    out.scalars[g, STABLE] = INFINITE
+                    out.scalars[g, [FINITE, STABLE]] = INFINITE
                 else:
                     out.P[g], out.Sigma[g] = solved
                     self._stationary(g, g + 1, gains, std, h, True, out)
+            _mark_infinite(out)
             self._settle_stability(gains, out)
         return out
 
@@ -83,8 +82,7 @@ class Evaluator:
         out.P[...] = final
         nanoseconds = count * horizon * self._nanoseconds / 5
         if split(self._finite, count, nanoseconds, schedules, std, horizon, out, blas=self._n > 48) == DOUBTFUL:
-            for g in np.flatnonzero(out.scalars[:, FINITE]):
-                _mark_infinite(out, g)
+            _mark_infinite(out)
             self._settle_stability(schedules[:, min(horizon, schedules.shape[1]) - 1], out)
         self._check_cancellation(out)
         return out
@@ -127,6 +125,6 @@ class Evaluator:
             out.scalars[g, STABLE] = SOLVED if lyapunov.is_stable(loop) else INFINITE
 
 
-def _mark_infinite(out: Sums, g: Any) -> None:
+def _mark_infinite(out: Sums) -> None:
+    g = out.scalars[:, FINITE] != SOLVED
     out.P[g] = out.Sigma[g] = out.grad[g] = out.scalars[g, COST] = out.scalars[g, SCALARS:] = np.inf
-    out.scalars[g, FINITE] = INFINITE

@@ -11,7 +11,8 @@ import numpy as np
 import scipy.linalg
 
 from ..checks import Array
-from ..kernels.blas import copy, mul, mul_t, t_mul
+from ..kernels.arrays import copy
+from ..kernels.blas import congruence, square_mul, transpose
 from ..kernels.jit import helper, kernel
 
 SOLVED, INFINITE, DOUBTFUL = 0, 1, 2
@@ -31,7 +32,7 @@ class PrecisionError(ValueError):
 def square_up(L: Array, P: Array, Sigma: Array, work: Array, sums: bool) -> int:
     """Square L until it vanishes or surely grows. With `sums`, turn P = Q and Sigma = M into the solutions."""
     n = len(L)
-    power, spare = work[0], work[1]
+    power, spare, flipped = work[0], work[1], work[2]
     copy(L, power)
     for _ in range(36):
         size, trace = 0.0, 0.0
@@ -51,13 +52,12 @@ def square_up(L: Array, P: Array, Sigma: Array, work: Array, sums: bool) -> int:
             for i in range(n * n):
                 power.flat[i] = 0.0 if abs(power.flat[i].real) < 1e-100 else power.flat[i]
         if sums:
-            mul(1.0, P, power, 0.0, spare)
-            t_mul(1.0, power, spare, 1.0, P)
-            mul(1.0, power, Sigma, 0.0, spare)
-            mul_t(1.0, spare, power, 1.0, Sigma)
+            transpose(power, flipped)
+            congruence(flipped, power, P, spare, P)
+            congruence(power, flipped, Sigma, spare, Sigma)
         if size < 1e-9:  # The next power is below 1e-9, so its terms are below round-off.
             return SOLVED
-        mul(1.0, power, power, 0.0, spare)
+        square_mul(power, power, spare, 0.0)
         power, spare = spare, power
     return DOUBTFUL
 
@@ -77,21 +77,20 @@ def _small(residual: Array, X: Array) -> bool:
 
 @kernel
 def by_squaring(L: Array, Q: Array, M: Array, P: Array, Sigma: Array, work: Array) -> int:
-    """Solve the pair into P and Sigma, with `work` of shape (2, n, n), and return a status."""
+    """Solve the pair into P and Sigma, with `work` of shape (3, n, n), and return a status."""
     copy(Q, P)
     copy(M, Sigma)
     status = square_up(L, P, Sigma, work, len(L) > 0)
     if status != SOLVED:
         return status
-    spare, again = work[0], work[1]
+    spare, again, flipped = work[0], work[1], work[2]
+    transpose(L, flipped)
     copy(Q, again)
-    mul(1.0, P, L, 0.0, spare)
-    t_mul(1.0, L, spare, 1.0, again)
+    congruence(flipped, L, P, spare, again)
     if not _small(again, P):
         return DOUBTFUL
     copy(M, again)
-    mul(1.0, L, Sigma, 0.0, spare)
-    mul_t(1.0, spare, L, 1.0, again)
+    congruence(L, flipped, Sigma, spare, again)
     # A small residual means a small error only if the cost is well conditioned.
     cost, spread = 0.0, 0.0
     for i in range(len(L)):
@@ -198,7 +197,7 @@ def by_schur(L: Array, Q: Array, M: Array) -> tuple[Array, Array] | None:
 
 def solve_value(L: Array, Q: Array) -> Array | None:
     """Return X with X = Q + LᵀXL, or None if ρ(L) ≥ 1."""
-    X, work = np.empty(L.shape), np.empty((3, *L.shape))
+    X, work = np.empty(L.shape), np.empty((4, *L.shape))
     status = by_squaring(np.ascontiguousarray(L), np.ascontiguousarray(Q), np.eye(len(L)), X, work[0], work[1:])
     if status == DOUBTFUL and np.isfinite(L).all() and (form := Schur(L)).radius < 1:
         return form.solve(Q, transposed=True)

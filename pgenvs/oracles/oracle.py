@@ -11,7 +11,7 @@ from ..checks import Array
 from ..plants.linear import LinearPlant
 from ..plants.sources import load_plant
 from . import kalman, riccati
-from .controllers import DynamicController, Feedback, System, TimeVaryingGain, as_feedback, augment
+from .controllers import CONTROLLERS, DynamicController, Feedback, System, TimeVaryingGain, as_feedback, augment
 from .equations import COST, SCALARS, STABLE
 from .evaluate import Evaluator, Sums
 from .lyapunov import SOLVED
@@ -80,7 +80,7 @@ class Oracle:
         else:
             P, Sigma, grad, scalars = sums.P[0], sums.Sigma[0], sums.grad.reshape(gain.shape), sums.scalars[0]
             cost, stable, grad_std = scalars[COST], scalars.item(STABLE) == SOLVED, scalars[stds]
-        plain = feedback.history == 1 and not feedback.by_time and not len(feedback.start)
+        plain = not isinstance(K, CONTROLLERS) and not isinstance(K, Feedback)
         return Evaluation(gain if plain else K, cost, P, Sigma, _shaped_like(K, grad), grad_std, stable, name)
 
     def optimum(self, horizon: int | None = None) -> Evaluation:
@@ -225,7 +225,7 @@ class Oracle:
         own = self.plant.criterion if horizon is None else "finite-horizon"
         if asked is not None and asked != own and (asked, own) != ("average", "total"):
             raise ValueError(f"criterion={asked!r} does not fit: the plant and the horizon make it {own!r}.")
-        if (asked or own) == "total" and np.count_nonzero(std):
+        if (asked or own) == "total" and any(std.tolist()):
             raise ValueError(
                 "With action_std > 0 the total cost of an endless episode is infinite. Give horizon= (the "
                 'episode length), or criterion="average".'

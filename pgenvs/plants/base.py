@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks import Array, is_diagonal
-from ..kernels.blas import copy
+from ..kernels.arrays import copy
 from ..kernels.jit import address_of, call, kernel
 
 MAX_STATES = 2000

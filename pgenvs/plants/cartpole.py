@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.blas import copy
+from ..kernels.arrays import copy
 from ..kernels.elementary import sincos
 from .base import Dynamics
 from .nonlinear import NonlinearPlant, box_start, runge_kutta, soft_square, wrapped

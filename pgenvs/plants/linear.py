@@ -8,7 +8,8 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.blas import add_dots, apply, compress, fill, pack, unpack
+from ..kernels.arrays import pack, unpack
+from ..kernels.blas import apply, compress, each_product
 from .base import Dynamics, check_size, observe_state, root
 from .continuous import sample
 from .scenes import sliders
@@ -18,16 +19,15 @@ _A, _B, _PROCESS, _Q, _R, _CROSS, _C, _SENSOR = range(8)
 
 def _step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
     n, m = len(x), len(u)
-    after, cost, for_x, for_u = out[:n], out[n], out[n + 1 : 2 * n + 1], out[n + 1 : n + 1 + m]
+    after, cost, for_x, for_u = out[:n], out[n : n + 1], out[n + 1 : 2 * n + 1], out[n + 1 : n + 1 + m]
     apply(unpack(p, _A), x, after, 0.0)
     apply(unpack(p, _B), u, after, 1.0)
     apply(unpack(p, _PROCESS), z, after, 1.0)
-    fill(cost, 0.0)
     apply(unpack(p, _Q), x, for_x, 0.0)
-    add_dots(x, for_x, cost)
+    each_product(x, for_x, cost, 0.0)
     apply(unpack(p, _R), u, for_u, 0.0)
     apply(unpack(p, _CROSS), x, for_u, 1.0)
-    add_dots(u, for_u, cost)
+    each_product(u, for_u, cost, 1.0)
     return 0
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.blas import copy
+from ..kernels.arrays import copy
 from ..kernels.jit import helper, inline
 from .base import Dynamics
 from .linear import LinearPlant

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.blas import copy
+from ..kernels.arrays import copy
 from ..kernels.elementary import clip, sincos
 from ..kernels.jit import inline
 from .base import Dynamics, observe_state

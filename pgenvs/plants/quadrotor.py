@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks import Array
-from ..kernels.blas import copy
+from ..kernels.arrays import copy
 from ..kernels.elementary import sincos
 from .base import Dynamics, observe_state
 from .nonlinear import NonlinearPlant, box_start, runge_kutta, soft_square, wrapped

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
-from ..kernels.blas import copy
+from ..kernels.arrays import copy
 from ..kernels.elementary import clip, sincos
 from ..kernels.jit import call, helper, inline, kernel
 from ..kernels.noise import CAMERA, normal_pair, uniform
