@@ -124,8 +124,7 @@ def _row_tile(width: int) -> Callable[..., None]:
 _TILE_32, _TILE_8, _TILE_4, _TILE_1 = map(_row_tile, (32, 8, 4, 1))
 
 
-@inline
-def _tiled(M: Array, X: Array, out: Array, keep: float) -> None:
+def _tiled(M: Array, X: Array, out: Array, keep: float) -> int:
     rows, lanes = out.shape
     i = 0
     while i + 32 <= lanes:
@@ -144,13 +143,12 @@ def _tiled(M: Array, X: Array, out: Array, keep: float) -> None:
         for r in range(rows):
             _TILE_1(M, r, X, i, keep != 0, out)
         i += 1
-
-
-@routine(ROWS, ROWS, ROWS, types.float64)
-def each_product(M: Array, X: Array, out: Array, keep: float) -> int:
-    """As `product`, where M is (entries, lanes): each lane has its own matrix. One row gives dot products."""
-    _tiled(M, X, out, keep)
     return 0
+
+
+_shared_product = routine(FLAT, ROWS, ROWS, types.float64)(_tiled)
+# As `product`, where M is (entries, lanes): each lane has its own matrix. One row of `out` gives dot products.
+each_product = routine(ROWS, ROWS, ROWS, types.float64)(_tiled)
 
 
 @routine(FLAT, ROWS, ROWS, types.float64)
@@ -159,7 +157,7 @@ def product(M: Array, X: Array, out: Array, keep: float) -> int:
     if len(out) * len(X) > _SMALL:
         _gemm(False, False, len(out), out.shape[1], len(X), 1.0, M, X, keep, out)
     else:
-        _tiled(M, X, out, keep)
+        _shared_product(M, X, out, keep)
     return 0
 
 

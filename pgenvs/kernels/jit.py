@@ -109,7 +109,7 @@ def routine(*argument_types: Any) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         signature = types.int64(*argument_types)
         compiled = _cached(functools.partial(numba.cfunc, signature), function, **KERNEL_FLAGS)
-        name = f"{function.__module__}.{function.__name__}"
+        name = f"{function.__module__}.{function.__name__}.{hashlib.sha256(str(signature).encode()).hexdigest()[:8]}"
         binding.add_symbol(name, compiled.address)
 
         def by_name(typing: Any, *given: Any) -> Any:
