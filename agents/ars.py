@@ -46,7 +46,7 @@ class ARS(BlackBox, GradientAgent):
         if self.model.network.hidden and self.horizon is None and self.sampler.clips:
             self.steps = min(math.ceil(self._full_steps / 4 * (1 + self.updates / 600)), self._full_steps)
         v = self.rng.standard_normal((N, size))
-        refresh = self.version == "V2" and (self.updates < 10 or self.updates % 4 == 0)
+        refresh = self.version == "V2" and self.updates % min(2 + self.updates // 8, 8) == 0
         costs, batch = self._try(delta * np.concatenate([v, -v]), np.arange(2 * N) % N, record=refresh)
         costs = costs.reshape(2, N)
         if b < N:

@@ -102,7 +102,7 @@ class Genetic(Population):
 
     def _update(self) -> None:
         self._warm_up()
-        seed = int(self.rng.integers(2**63))
+        seed = self._new_seed()
         reach = 3 * np.ptp(self._members, axis=0) + 1e-12
         result = scipy.optimize.differential_evolution(
             lambda points: self._costs(points.T, seed),
@@ -135,7 +135,7 @@ class SimulatedAnnealing(Population):
 
     def _update(self) -> None:
         self._warm_up()
-        seed, centre = int(self.rng.integers(2**63)), self._centre
+        seed, centre = self._new_seed(), self._centre
         before = self._costs(centre, seed)[0]
         result = scipy.optimize.dual_annealing(
             lambda z: 100 * (self._costs(centre + self._radius * z, seed)[0] - before) / (abs(before) or 1),

@@ -56,9 +56,12 @@ class PolicyAgent(Agent):
         self.policy = choose_policy(self.policy, self.sampler)
         return Model(self.policy, self.sampler)
 
+    def _new_seed(self) -> int:
+        return int(self.rng.bit_generator.random_raw()) >> 1
+
     def _run(self, noise: Any, weights: Array | None = None, *, seed: int | None = None, **options: Any) -> Rollouts:
         """Run an episode per entry of `noise`; equal entries share their start and noise."""
-        keys = episode_keys(int(self.rng.integers(2**63)) if seed is None else seed, noise)
+        keys = episode_keys(self._new_seed() if seed is None else seed, noise)
         policy = self.model.runnable(weights)
         batch = self.sampler.run(policy, keys, self.steps, gamma=self.discount, encode=self.model.encode, **options)
         self.num_timesteps += batch.steps
@@ -67,7 +70,7 @@ class PolicyAgent(Agent):
     def _fit_encoder(self, std: Array) -> None:
         """On images, first learn the principal components of what random actions show."""
         if self.model.components and self.model.encoder is None:
-            keys, steps = episode_keys(int(self.rng.integers(2**63)), np.arange(128)), min(self.steps, 16)
+            keys, steps = episode_keys(self._new_seed(), np.arange(128)), min(self.steps, 16)
             batch = self.sampler.run(
                 lambda images: np.zeros((len(images), len(std))), keys, steps, std=std, record=True
             )

@@ -29,7 +29,7 @@ class SVPG(REINFORCE):
     def _update(self) -> None:
         self._warm_up()
         model, count = self.model, len(self._offsets)
-        seed, gradients, costs = int(self.rng.integers(2**63)), np.zeros_like(self._offsets), np.zeros(count)
+        seed, gradients, costs = self._new_seed(), np.zeros_like(self._offsets), np.zeros(count)
         for i, weights in enumerate(model.weights + model.unfold(self._offsets)):
             batch = self._run(
                 np.arange(max(self._episodes // 2, 1)), weights[None], seed=seed, std=self.std, record=True

@@ -32,7 +32,7 @@ def real_array(name: str, value: Any) -> Array:
 def matrix(name: str, value: Any, shape: tuple[int, int], why: str, *, stack: bool = False) -> Array:
     """Return a matrix of this shape, or a stack of them. A single row or column may come flat."""
     array = real_array(name, value)
-    if array.shape == shape or (stack and array.shape[-2:] == shape):
+    if array.shape == shape or (stack and array.shape[-2:] == shape and array.size):
         return array
     if array.ndim < 2 and 1 in shape and array.size == shape[0] * shape[1]:
         return array.reshape(shape)

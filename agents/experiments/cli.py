@@ -1,6 +1,7 @@
 """The `pgenvs` command. Heavy imports wait until a subcommand needs them, so that --help is quick."""
 
 import contextlib
+import io
 import os
 import sys
 import tomllib
@@ -227,6 +228,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "audit": audit,
         "list": catalogue,
     }
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Tables hold symbols that not every console has.
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = tyro.extras.subcommand_cli_from_dict(
             commands, prog="pgenvs", description="The RL benchmark that knows the right answer.", args=arguments

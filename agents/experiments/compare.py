@@ -11,6 +11,7 @@ import joblib
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+import pgenvs
 from pgenvs import checks
 
 from . import tables
@@ -76,6 +77,9 @@ def run_study(
         group: [seed for seed in study.seeds if (run := folder.load(group, seed)) is None or run.status == "failed"]
         for group in study.groups()
     }
+
+    if any(missing.values()) and (begun := folder.record["versions"].get("pgenvs")) != pgenvs.__version__:
+        raise ValueError(f"{folder.path} was begun with pgenvs {begun}. Finish it with that, or choose another folder.")
 
     def jobs() -> Iterator[Job]:
         for group, seeds in missing.items():

@@ -41,7 +41,7 @@ def text(name: str) -> str:
 
 
 def _legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
-    columns = max(1, min(len(labels), int(figure.get_figwidth() * 11) // (max(map(len, labels)) + 8)))
+    columns = max(1, min(len(labels), int(figure.get_figwidth() * 8 // (np.mean([len(s) for s in labels]) + 8))))
     figure.set_figheight(figure.get_figheight() + 0.22 * len(labels) / columns)
     figure.legend(handles, [text(label) for label in labels], loc="outside lower center", ncols=columns, frameon=False)
 

@@ -9,16 +9,18 @@ import platform
 from pathlib import Path
 from typing import Any
 
+import pgenvs
+
 from .. import storage
 from .run import Run
 from .study import Study
 
-_PACKAGES = ("pgenvs", "gymnasium", "numpy", "scipy", "numba", "torch", "stable-baselines3", "sb3-contrib", "cma")
+_PACKAGES = ("gymnasium", "numpy", "scipy", "numba", "torch", "stable-baselines3", "sb3-contrib", "cma")
 _OUTPUTS = ("runs", "results.csv", "curves.csv", "summary.csv", "report.html", "curves-*", "landscape-*")
 
 
 def _versions() -> dict[str, str]:
-    found = {"python": platform.python_version(), "platform": platform.platform()}
+    found = {"pgenvs": pgenvs.__version__, "python": platform.python_version(), "platform": platform.platform()}
     for package in _PACKAGES:
         for distribution in importlib.metadata.distributions(name=package):
             found[package] = distribution.version

@@ -58,7 +58,7 @@ def metric_of(env: Any) -> str:
     if task is not None and task.oracle is not None and task.is_linear:
         return "gap" if task.oracle.optimal_cost() > 0 else "return"
     has_reference = task is not None and (task.oracle is not None or not hasattr(task.plant, "f"))
-    return "score" if has_reference and "Reward" not in str(env) else "return"
+    return "score" if has_reference and Sampler(env).unwrapped.own_rewards else "return"
 
 
 class Meter:
@@ -131,6 +131,9 @@ def train(env: EnvChoice, choice: AgentChoice, seed: int, steps: int, run: Run, 
     if isinstance(agent, Agent):
         meter.measure(0)
     agent.learn(steps, callback=meter)
+    if not isinstance(agent, Agent) and run.steps[-1:] == [meter.steps()]:
+        # Someone else's agent may have changed its policy after its last callback.
+        del run.steps[-1:], run.seconds[-1:], run.values[-1:], run.gains[-1:]
     meter.measure(meter.steps() or steps)
     run.status = "ok" if math.isfinite(run.values[-1]) else "diverged"
     return agent

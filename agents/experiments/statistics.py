@@ -132,5 +132,6 @@ def quartile_curves(runs: list[Run], metric: str, axis: str) -> tuple[Array, Arr
     for row, run in zip(values, runs, strict=True):
         if run.status != "failed":
             latest = np.searchsorted(getattr(run, axis), grid, side="right") - 1
+            latest = np.maximum(latest, 0 if run.steps[0] == 0 else -1)  # The starting policy holds from the outset.
             row[latest >= 0] = np.array(run.values)[latest[latest >= 0]]
     return grid, _with_infinities(lambda clipped: np.quantile(clipped, [0.25, 0.5, 0.75], axis=0), values)

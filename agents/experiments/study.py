@@ -18,7 +18,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-import pgenvs
 from pgenvs import checks
 from pgenvs.envs.sampler import Sampler
 from pgenvs.plants.files import KEYS as PLANT_KEYS
@@ -73,7 +72,7 @@ class Study:
         """Return everything that decides the results, as JSON data."""
         agents = [{"label": a.label, "class": a.kind, "settings": _defaults(a.kind) | a.settings} for a in self.agents]
         content = {"envs": self.envs, "agents": agents, "seeds": list(self.seeds), "steps": self.steps}
-        return {name: _describe(value) for name, value in content.items()} | {"version": pgenvs.__version__}
+        return {name: _describe(value) for name, value in content.items()}
 
 
 def _defaults(kind: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """How far any policy is from the optimum of a linear env."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -111,26 +111,40 @@ def optimality_gap(
         return Gap(np.maximum(result.C_K / optimum - 1, 0.0), 0.0, True, True, result.stable)
     if horizon is not None:
         raise ValueError("horizon= is for linear controllers. To sample for longer or shorter, give steps=.")
-    if steps is None and sampler.unwrapped.bare:
-        steps = max(sampler.horizon or 100, _steps_needed(oracle))
+    free = steps is None and sampler.unwrapped.bare
+    length = episode_length(sampler, max(sampler.horizon or 100, _steps_needed(oracle)) if free else steps)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
-    length = checks.count("The number of steps", episode_length(sampler, steps), 4)
-    out = sampler.run(policy, keys, length, regret=True)
-    if out.diverged.any():
-        return Gap(math.inf, 0.0, False, True, False)
-    return _from_regret(out.regrets / optimum, oracle)
+    gap = _sample(sampler, policy, keys, checks.count("The number of steps", length, 4))
+    if free and not gap.settled and oracle.plant.criterion == "average" and length < _MOST_STEPS:
+        return _sample(sampler, policy, keys[: max(len(keys) // 8, 32)], min(8 * length, _MOST_STEPS))
+    return gap
+
+
+def _sample(sampler: Sampler, policy: Any, keys: Array, length: int) -> Gap:
+    oracle, task = linear_oracle(sampler, "optimality_gap"), sampler.unwrapped.task
+    plant, infinite = oracle.plant, Gap(math.inf, 0.0, False, True, False)
+    out = sampler.run(policy, keys[:32] if plant.criterion == "average" else keys, length, regret=True)
+    if plant.criterion == "average" and not out.diverged.any():
+        # The policy copes with the real starts. From rest, a slow transient cannot pass for the steady state.
+        out = sampler.run(policy, keys, length, regret=True, x0=np.zeros(plant.states))
+    regret = out.regrets / oracle.optimal_cost()
+    if not out.diverged.any():
+        return _from_regret(regret, oracle)
+    # A discount can outweigh a growing state. Then the steps before the first lane froze tell the whole cost.
+    before = int(np.argmax((out.regrets >= task.scales.penalty).any(axis=0))) if task else 0
+    gap = _from_regret(regret[:, :before], oracle) if plant.gamma < 1 and before >= 8 else infinite
+    return replace(gap, stable=False) if gap.settled else infinite
 
 
 def _steps_needed(oracle: Oracle) -> int:
-    """Return how long it takes for the discount, or the optimal loop's memory of x₀, to fade."""
+    """Return how long it takes for the discount, or the memory of the optimal loop and its filter, to fade."""
     plant = oracle.plant
     if plant.criterion == "total":
         return 0
     if plant.criterion == "discounted":
         return min(math.ceil(math.log(1e-3) / math.log(plant.gamma)), _MOST_STEPS)
-    radius = max(np.abs(np.linalg.eigvals(plant.A - plant.B @ oracle.riccati.K)).max(), 0.1)
-    start = max(np.sum(oracle.riccati.P * plant.Sigma0) / oracle.optimal_cost(), 1.0)
-    return min(math.ceil(math.log(1e-4 / start) / math.log(radius)), _MOST_STEPS)
+    radius = max(abs(oracle.optimal_poles[0]), 0.1)
+    return min(math.ceil(math.log(1e-3) / math.log(radius)), _MOST_STEPS)
 
 
 def _from_regret(regret: Array, oracle: Oracle) -> Gap:

@@ -116,8 +116,11 @@ def _truth(sampler: Sampler, K: Any, action_std: Any, horizon: int | None) -> tu
         truth, doubt = sign * result.grad_C, 0.0
         if not np.isfinite(truth).all():
             raise ValueError("K has infinite cost, so it has no gradient. Give a stabilising K, or a horizon.")
-        if np.abs(truth * feedback.gain).sum() < 1e-9 * result.C_K and feedback.gain.all():
-            truth = 0 * truth
+        if (
+            np.sum(result.grad_C * oracle.gauss_newton(feedback, action_std=action_std, horizon=horizon))
+            < 1e-18 * result.C_K
+        ):
+            truth = 0 * truth  # Round-off at a stationary point.
         if sampler.gamma < 1:
             steps = horizon or sampler.horizon or 100
             schedule = Feedback(np.tile(feedback.gain, (steps, 1, 1)), feedback.history, feedback.start, True)
@@ -162,7 +165,7 @@ def _judge(
 
     no_discount = undiscounted is not None and fits(undiscounted.ravel() / size)
     # A dropped γᵗ is a bug however small its effect.
-    if bias > radius and (bias + radius >= tolerance or (no_discount and bias - radius > 2e-3)):
+    if bias > radius and (bias >= tolerance or (no_discount and bias - radius > 2e-3)):
         verdict = "biased"
     else:
         verdict = "unbiased" if bias + radius < tolerance else "inconclusive"
@@ -175,7 +178,8 @@ def _judge(
         slip = f"a constant factor of {factor:.3g}" + (", with a flipped sign" if factor < -radius else "")
     angle = math.acos(np.clip(factor / length, -1, 1)) if length else math.pi / 2
     swing = math.asin(radius / length) if radius < length else math.pi
-    needed = math.ceil(calls * (2 * noise / tolerance) ** 2) if verdict == "inconclusive" else calls
+    room = max(tolerance - bias, tolerance / 20) if bias > radius else tolerance
+    needed = math.ceil(calls * (2 * noise / room) ** 2) if verdict == "inconclusive" else calls
     audit = GradientAudit(
         verdict=verdict,
         bias=bias,
@@ -193,5 +197,5 @@ def _judge(
     )
     suspect = no_discount and undiscounted is not None and np.linalg.norm(undiscounted - truth) > 0.01 * size
     # While the error is small beside the noise, a bias could still prove to be under the tolerance, or another slip.
-    blurred = verdict == "biased" and bias < 3 * radius
+    blurred = verdict == "biased" and (bias < 3 * radius or (bias - radius < tolerance and not no_discount))
     return audit, verdict == "inconclusive" or blurred or (verdict == "unbiased" and bool(suspect))

@@ -60,7 +60,7 @@ def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, h
     All three run on the same starts and noise. The reference is good, not optimal, so a score can pass 1.
     """
     sampler = Sampler(env)
-    if "Reward" in str(sampler.env):
+    if not sampler.unwrapped.own_rewards:
         raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {sampler.env}.")
     episodes, seed, horizon = (checks.count("episodes", episodes), checked_seed(seed), episode_length(sampler, horizon))
     idle, best = anchors(sampler.env, episodes, seed, horizon)

@@ -173,7 +173,7 @@ def advance(program: Array, v: Lanes, regret: bool) -> int:
             kept, moved = v.x[r, i], flush(v.out[r, i])
             v.x[r, i] = kept if v.frozen[i] else moved
     for i in range(width):
-        cost = min(v.out[n, i], penalty)
+        cost = v.out[n, i]
         v.out[n, i] = penalty if v.frozen[i] else cost
         v.steps[i] += 1
     for i in range(width if regret else 0):

@@ -73,7 +73,9 @@ def linear_scales(oracle: Oracle, box: Array | None) -> tuple[Scales, Array]:
     box = natural if box is None else box
     state = np.minimum(_state_rms(oracle, natural / 5), 1e10)
     state = np.where(state > 0, state, state.max() or 1.0)
-    action_bound, state_bound = FAR / 5 * np.maximum(natural, box), FAR * state
+    # An optimum that hardly uses an input must not make ordinary use of it count as divergence.
+    affordable = np.sqrt(np.abs(np.diag(plant.Q)) @ state**2 / np.diag(oracle.riccati.H))
+    action_bound, state_bound = FAR * np.maximum(np.maximum(natural, box) / 5, affordable), FAR * state
     worst = np.sqrt(np.abs(np.diag(plant.Q))) @ state_bound + np.sqrt(np.abs(np.diag(plant.R))) @ action_bound
     start = np.sqrt(np.diag(plant.Sigma0) + plant.x0_mean**2)
     return Scales(box, action_bound, state_bound, float(worst**2) or 1.0), np.where(start > state / 10, start, state)
@@ -82,7 +84,7 @@ def linear_scales(oracle: Oracle, box: Array | None) -> tuple[Scales, Array]:
 def nonlinear_scales(plant: NonlinearPlant) -> Scales:
     """Return the scales of a nonlinear plant. The penalty is the worst cost found on the way to the bounds, doubled."""
     d, rng, probes = plant.dynamics, np.random.default_rng(0), 32
-    signs, penalty = rng.choice([-1.0, 1.0], (probes, len(d.start) + len(d.action_limit))), 1.0
+    signs, penalty = rng.choice([-1.0, 1.0], (probes, len(d.start) + len(d.action_limit))), 1e6
     x, u = np.hsplit(np.vstack([signs, -signs]), [len(d.start)])
     for share in np.geomspace(1e-6, 1, 13):
         try:

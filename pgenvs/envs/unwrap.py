@@ -26,6 +26,7 @@ class Unwrapped:
         horizon: The shortest time limit, if there is one.
         unchanged: No other wrapper changes observations, actions or rewards.
         bare: There is no other wrapper at all, so rollouts may go straight to the simulator.
+        own_rewards: No wrapper is of a kind that is known to change rewards.
     """
 
     task: Task | None
@@ -33,6 +34,7 @@ class Unwrapped:
     horizon: int | None
     unchanged: bool
     bare: bool
+    own_rewards: bool
 
 
 def as_env(env: Any) -> Any:
@@ -48,7 +50,7 @@ def unwrap(env: Any) -> Unwrapped:
     """Walk down the wrappers. A subclass may change anything, so only exact types are trusted."""
     sensors: list[Sensor] = []
     limits: list[Any] = []
-    unchanged = bare = True
+    unchanged = bare = own_rewards = True
     while True:
         kind = type(env)
         if "step" in vars(env) or "reset" in vars(env):
@@ -61,6 +63,7 @@ def unwrap(env: Any) -> Unwrapped:
             sensors.insert(0, env.sensor)
         elif kind is not gym.wrappers.TimeLimit and kind not in _CHECKERS:
             bare = False
+            own_rewards &= not any("Reward" in base.__name__ for base in kind.__mro__)
             unchanged &= kind.__name__ in _SPECTATORS and kind.__module__.startswith(
                 ("gymnasium.", "stable_baselines3.")
             )
@@ -71,4 +74,6 @@ def unwrap(env: Any) -> Unwrapped:
         limits.append(getattr(env, "max_episode_steps", None))
     ours = type(env) in (PlantEnv, PlantVectorEnv)
     task = env.task if isinstance(env, PlantEnv | PlantVectorEnv) else None
-    return Unwrapped(task, tuple(sensors), min(filter(None, limits), default=None), unchanged and ours, bare and ours)
+    return Unwrapped(
+        task, tuple(sensors), min(filter(None, limits), default=None), unchanged and ours, bare and ours, own_rewards
+    )

@@ -57,6 +57,7 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.final: Moment
+        self._everywhere = np.ones(self.num_envs, bool)
         self._finished: Array | None = None
         self._calm = 0  # How many steps can be taken before some lane is truncated.
 
@@ -130,7 +131,7 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
         if self.simulator.regret:
             info["regret"] = report.regrets
         info["state"], info["diverged"] = report.states, report.diverged
-        everywhere = np.ndarray(self.num_envs, bool, bytes(bytearray(b"\1\1")), 0, (0,))
+        everywhere = self._everywhere.copy()
         info.update({"_" + key: everywhere for key in info})
         if self.render_mode == "human":
             self._show()

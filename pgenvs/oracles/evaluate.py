@@ -109,9 +109,10 @@ class Evaluator:
         """Refuse a cost that is the small difference of huge terms, as when a growing mode is exactly unexcited."""
         finite, Q, M0 = out.scalars[:, FINITE] == SOLVED, self.system.Q.diagonal(), self.system.M0.diagonal()
         with np.errstate(over="ignore"):
+            cost = out.scalars[finite, COST].real
             terms = np.abs(np.einsum("gii->gi", out.P[finite]) * M0).sum(axis=1)
             terms += np.abs(np.einsum("gii->gi", out.Sigma[finite]) * Q).sum(axis=1)
-            if np.any(1e-11 * terms > np.maximum(out.scalars[finite, COST].real, 1e-5 * abs(Q @ M0))):
+            if np.any(1e-11 * terms > np.maximum(cost, np.where(cost < -1e-9 * abs(Q @ M0), cost, 1e-5 * abs(Q @ M0)))):
                 raise lyapunov.PrecisionError(
                     "float64 cannot give this finite-horizon cost: it is the small difference of huge terms. "
                     "Shorten the horizon, or use better conditioned state coordinates."

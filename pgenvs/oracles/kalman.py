@@ -8,7 +8,6 @@ With x̂ the prediction of x from earlier measurements and e = y − Cx̂ the in
 J acts on what e reveals of x and, when the noises are correlated, of the coming process noise.
 """
 
-import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +18,7 @@ from . import riccati
 from .riccati import Solution, solve_scaled
 
 _MAX_TABLE = 200_000_000
+_TRACE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -51,61 +51,58 @@ class KalmanFilter:
         return np.vstack([action, np.hstack([L, plant.A - L @ plant.C]) + plant.B @ action])
 
 
-def _gains(plant: LinearPlant, covariance: Array) -> Array:
+def _gains(plant: LinearPlant, covariance: Array, V: Array) -> Array:
     """Return the filter, predictor and noise gains, for a prediction error of this covariance."""
     seen = plant.C @ covariance
-    state, noise = np.split(solve_scaled(seen @ plant.C.T + plant.V, np.hstack([seen, plant.S.T])).T, 2)
+    state, noise = np.split(solve_scaled(seen @ plant.C.T + V, np.hstack([seen, plant.S.T])).T, 2)
     return np.stack([state, plant.A @ state + noise, noise])
+
+
+def _padded(covariance: Array, sizes: Array) -> Array:
+    """Add a trace of noise to a singular covariance, relative to these variances.
+
+    What a noise-free sensor has pinned down leaves part of the gain free, and most choices make round-off
+    grow. The trace picks a stable one. The controller's cost is then evaluated on the true plant.
+    """
+    sizes = np.where(sizes > 0, sizes, sizes.max() or 1)
+    scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), 1))
+    singular = np.linalg.eigvalsh(covariance / np.outer(scale, scale))[0] < _TRACE
+    return covariance + _TRACE * singular * np.diag(sizes)
 
 
 def steady_state(plant: LinearPlant) -> KalmanFilter:
     """Return the filter that is optimal for the average cost."""
-    dual = riccati.solve(plant.A.T, plant.C.T, plant.W, plant.V, plant.S, wording=riccati.FILTER)
-    state, predictor, noise = _gains(plant, dual.P)[:, None]
+    A, C = plant.A, plant.C
+    V = _padded(plant.V, np.diag(C @ (plant.W + A @ plant.W @ A.T) @ C.T + plant.V))
+    dual = riccati.solve(A.T, C.T, plant.W, V, plant.S, wording=riccati.FILTER)
+    state, predictor, noise = _gains(plant, dual.P, V)[:, None]
     return KalmanFilter(state, predictor, noise, np.zeros(plant.states))
 
 
 def time_varying(plant: LinearPlant, horizon: int | None) -> KalmanFilter:
-    """Return the filter that starts from the distribution of x₀, up to where it no longer changes."""
-    A, C, n = plant.A, plant.C, plant.states
-    if horizon is None:
-        _observer(plant)  # Names an undetectable mode.
-    covariance, peak, weight = plant.Sigma0, np.diag(plant.Sigma0), 1.0
+    """Return the filter that starts from the distribution of x₀, up to where a change no longer matters."""
+    A, C, n, gamma = plant.A, plant.C, plant.states, plant.gamma
+    if horizon is None:  # Solving for any observer names an undetectable mode.
+        riccati.solve(A.T, C.T, np.eye(n), np.eye(len(C)), 0 * C.T, gamma, riccati.FILTER)
+    spread = plant.Sigma0 + plant.W + np.diag(plant.x0_mean**2)
+    V = _padded(plant.V, np.diag(C @ spread @ C.T + plant.V))
+    covariance = _padded(plant.Sigma0, np.diag(spread))
+    peak, weight, most = np.diag(covariance), 1.0, min(_MAX_TABLE // ((n + len(C)) * (n + plant.inputs)), 100_000)
     table: list[Array] = []
     while len(table) != horizon:
-        if (len(table) + 1) * (n + len(C)) * (n + plant.inputs) > _MAX_TABLE or len(table) > 1_000_000:
+        if len(table) == most:
             raise ValueError(
-                f"The time-varying Kalman filter has not settled after {len(table):,} steps, and its gains "
-                "would not fit in memory. Use gamma=1 with noise, whose filter is steady-state."
+                f"The time-varying Kalman filter has not settled after {most:,} steps. Give the plant process "
+                "noise in W, a smaller gamma, or gamma=1 with noise, whose filter is steady-state."
             )
-        table.append(_gains(plant, covariance))
-        stage, loop = riccati.stage_and_loop(A.T, C.T, plant.W, plant.V, plant.S, table[-1][1].T)
+        table.append(_gains(plant, covariance, V))
+        stage, loop = riccati.stage_and_loop(A.T, C.T, plant.W, V, plant.S, table[-1][1].T)
         following = stage + loop.T @ covariance @ loop
-        peak = np.maximum(peak, np.diag(following))
-        # What a noise-free sensor has pinned down is known exactly; round-off must not pass for news.
-        known = np.diag(following) <= 1e-20 * peak
-        following[known] = following[:, known] = 0
-        weight *= plant.gamma
-        units = np.sqrt(np.outer(peak, peak))
-        settled = np.all(np.abs(following - covariance) <= 1e-15 * np.minimum(units, np.abs(following).max()))
-        if settled or (horizon is None and np.all(weight * np.diag(following) <= 1e-18 * peak) and plant.gamma < 1):
+        peak, weight = np.maximum(peak, np.diag(following)), weight * gamma
+        settled = np.all(np.abs(following - covariance) <= 1e-14 * np.sqrt(np.abs(np.outer(*[np.diag(following)] * 2))))
+        negligible = np.all(weight * np.diag(following) <= 100 * _TRACE * peak)
+        if (settled or negligible) and np.abs(np.linalg.eigvals(loop)).max() ** 2 * gamma < 1 - 1e-9:
             break
         covariance = (following + following.T) / 2
-    if len(table) != horizon and np.abs(np.linalg.eigvals(A - table[-1][1] @ C)).max() ** 2 * plant.gamma >= 1 - 1e-9:
-        if not (C @ covariance @ C.T + plant.V).any():
-            # The innovations are zero from here on, so any gain is optimal. This one keeps round-off from growing.
-            with contextlib.suppress(ValueError):
-                table.append(np.stack([table[-1][0], _observer(plant), table[-1][2]]))
-        elif horizon is None:
-            raise ValueError(
-                "There is no stable Kalman filter: an unstable mode is known exactly and no noise drives it. "
-                "Give it noise in W or Sigma0."
-            )
     state, predictor, noise = np.stack(table, axis=1)
     return KalmanFilter(state, predictor, noise, plant.x0_mean)
-
-
-def _observer(plant: LinearPlant) -> Array:
-    """Return some predictor gain that makes the estimation error fade."""
-    weights = np.eye(plant.states), np.eye(plant.outputs), 0 * plant.S
-    return riccati.solve(plant.A.T, plant.C.T, *weights, plant.gamma, riccati.FILTER).K.T

@@ -14,7 +14,7 @@ from . import kalman, riccati
 from .controllers import CONTROLLERS, DynamicController, Feedback, System, TimeVaryingGain, as_feedback, augment
 from .equations import COST, SCALARS, STABLE
 from .evaluate import Evaluator, Sums
-from .lyapunov import SOLVED
+from .lyapunov import SOLVED, PrecisionError
 from .values import Values, finite_values, stationary_values
 
 MAX_HORIZON = 1_000_000
@@ -113,7 +113,12 @@ class Oracle:
     def optimal_cost(self, horizon: int | None = None) -> float:
         """Return `optimum(horizon).C_K`, solved once."""
         if horizon not in self._optimal_costs:
-            self._optimal_costs[horizon] = float(self.optimum(horizon).C_K)
+            cost = float(self.optimum(horizon).C_K)
+            if not np.isfinite(cost):
+                raise PrecisionError(
+                    "The optimal loop is unstable to within round-off. Add weight to Q, or noise to W."
+                )
+            self._optimal_costs[horizon] = cost
         return self._optimal_costs[horizon]
 
     @functools.cached_property
@@ -144,6 +149,11 @@ class Oracle:
         A, B, C = self._evaluator(feedback).system[:3]
         poles = np.linalg.eigvals(A - B @ (feedback.gain[-1] if feedback.by_time else feedback.gain) @ C)
         return np.take_along_axis(poles, np.argsort(-np.abs(poles), kind="stable"), axis=-1)
+
+    @functools.cached_property
+    def optimal_poles(self) -> Array:
+        """The poles of the optimal loop, largest first."""
+        return self.poles(self.optimum().K)
 
     def values(
         self, K: Any, *, horizon: int | None = None, action_std: Any = 0.0, criterion: str | None = None

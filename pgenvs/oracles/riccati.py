@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from ..checks import Array
-from .lyapunov import SMALL, PrecisionError, Schur, polish, solve_value
+from .lyapunov import SMALL, PrecisionError, Schur, is_stable, polish, solve_value
 
 
 class Solution(NamedTuple):
@@ -107,7 +107,9 @@ def _newton(A: Array, B: Array, Q: Array, R: Array, N: Array, K: Array) -> Solut
             return None
         solution, change = improve(A, B, R, N, P), np.abs(P - last).max() / (np.abs(P).max() or 1)
         if change < 1e-13 or np.abs(solution.K - K).max() <= 1e-12 * np.abs(K).max() or previous / 1.2 < change < 1e-4:
-            return improve(A, B, R, N, polish(P, functools.partial(_correction, A, B, Q, R, N)))
+            best = improve(A, B, R, N, polish(P, functools.partial(_correction, A, B, Q, R, N)))
+            # With a pole on the unit circle to within round-off, the last step can cross it.
+            return best if len(A) > SMALL or is_stable(A - B @ best.K) else None
         last, previous, K = P, change, solution.K
     return None
 

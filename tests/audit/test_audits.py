@@ -105,3 +105,8 @@ def test_critics(env):
         assert audit.verdict == ("biased" if slip else "unbiased")
         assert str(slip) in str(audit.slip)
     assert audit_critic(env.unwrapped.oracle.values(K, **OBJECTIVE).q_value, env, K, **OBJECTIVE).error < 1e-12
+
+
+def test_a_bias_under_the_tolerance_counts_as_none(env):
+    truth = env.unwrapped.oracle.evaluate(K).grad_C
+    assert audit_gradient(lambda env, K, rng: truth * rng.normal(0.96, 0.1), env, K).verdict == "unbiased"

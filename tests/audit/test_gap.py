@@ -48,3 +48,19 @@ def test_someone_elses_k_is_believed_only_if_the_actions_agree():
 def test_nonlinear_envs_are_pointed_to_score():
     with pytest.raises(ValueError, match=r"pgenvs\.score"):
         optimality_gap("pgenvs/Pendulum-v0", [[0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("options", "K"),
+    [({"A": 0.99, "B": 0.01, "W": 1e-4, "x0_mean": 100, "Sigma0": 0}, 0.2), ({"A": 1.2, "B": 1, "gamma": 0.5}, 0.0)],
+)
+def test_a_far_start_or_a_discounted_blow_up_does_not_spoil_the_sampled_gap(options, K):
+    env = gym.make(LQR, **options)
+    sampled = optimality_gap(env, lambda x: -K * x)
+    assert sampled.settled
+    assert abs(sampled.gap - optimality_gap(env, K).gap) < 4.5 * sampled.stderr
+
+
+@pytest.mark.parametrize("A", [1, 0.9999])
+def test_a_slow_drift_is_not_called_settled(A):
+    assert not optimality_gap(gym.make(LQR, A=A, B=1, W=1e-6), lambda x: 0 * x).settled

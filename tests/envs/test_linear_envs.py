@@ -172,3 +172,8 @@ def test_human_rendering_opens_and_closes_a_window():
     assert pyplot.gcf().axes[0].images[0].get_array().shape == (400, 400, 3)
     env.close()
     assert not pyplot.get_fignums()
+
+
+def test_ordinary_use_of_an_input_that_the_optimum_ignores_is_no_divergence():
+    env, K = gym.make(LQR, A=0.5 * np.eye(2), B=np.eye(2), Q=np.diag([1, 1e-6])), 0.3 * np.eye(2)
+    assert_mean(pgenvs.rollout(env, K, 4096, seed=0).cost, env.unwrapped.oracle.evaluate(K).C_K)

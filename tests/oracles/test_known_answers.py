@@ -152,3 +152,12 @@ def test_a_finite_horizon_cost_lost_in_cancellation_is_refused():
 
 def test_riccati_keeps_its_digits_when_badly_scaled():
     np.testing.assert_allclose(oracle([[0, 1e6], [0, 0]], [0, 1]).optimum().P_K, np.diag([1, 1 + 1e12]), rtol=1e-14)
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize(("gamma", "horizon"), [(1, None), (1, 30), (0.9, None)])
+def test_noise_free_sensors_that_show_everything_cost_nothing(seed, gamma, horizon):
+    A, C, (B, f) = np.random.default_rng(seed).uniform(-1, 1, (3, 2, 2))
+    plant = LinearPlant(A, B, C=C + 2 * np.eye(2), W=np.outer(f, f), gamma=gamma)
+    expected = Oracle(plant.with_full_state()).optimal_cost(horizon)
+    assert Oracle(plant).optimal_cost(horizon) == pytest.approx(expected, rel=1e-7)

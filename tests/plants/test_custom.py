@@ -75,3 +75,8 @@ def test_faults_are_named_with_the_step(functions, message):
     with pytest.raises(ValueError, match=message):
         env = gym.make(ID, **{"f": count, "cost": lambda x, u: x[0] ** 2, "x0_mean": [0], "Sigma0": 0} | functions)
         pgenvs.rollout(env, [[0.0]], 3)
+
+
+def test_a_narrow_peak_in_the_cost_is_paid_in_full():
+    env = gym.make(ID, f=count, cost=lambda x, u: 1e9 * (x[0] == 2), x0_mean=[0], Sigma0=0, compile=False)
+    assert pgenvs.rollout(env, [[0.0]], 1).cost == 1e9
