@@ -158,7 +158,13 @@ def _recipe(sampler: Sampler) -> dict[str, Any] | None:
     spec, task = sampler.env.unwrapped.spec, sampler.unwrapped.task
     if spec is None or isinstance(sampler.env, gym.vector.VectorEnv):
         return None
-    if len(sampler.env.spec.additional_wrappers) != (task is not None and "Pixels" in spec.id):
+    found = sampler.unwrapped
+    as_made = (
+        found.unchanged and len(found.sensors) == ("Pixels" in spec.id)
+        if task
+        else not sampler.env.spec.additional_wrappers
+    )
+    if not as_made:
         return None
     options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
     if task is not None and task.is_linear and "plant" in options:  # The file may move, so keep its matrices.
@@ -173,5 +179,7 @@ def saved_env(recipe: dict[str, Any] | None, path: str | os.PathLike[str], **opt
     """Make the env that an agent's file describes."""
     # An id of the form "module:name" would import code that the file chose.
     if recipe is None or ":" in recipe["id"]:
-        raise ValueError(f"{path} does not describe its env, which had wrappers or code of its own. Pass env.")
+        raise ValueError(
+            f"{path} does not describe its env, which had wrappers or code of its own. Give one (env=, or --env)."
+        )
     return gym.make(**recipe, **options)

@@ -48,22 +48,15 @@ class GapCallback(BaseCallback):
         self.history = [entry for entry in self.history if entry["steps"] != self.num_timesteps]
         self._evaluate()
 
-    def _seen(self, observations: Array) -> Any:
-        normaliser = self.model.get_vec_normalize_env()
-        return observations if normaliser is None else normaliser.normalize_obs(observations)
-
-    def _act(self, observations: Array) -> Array:
-        return self.model.predict(self._seen(observations), deterministic=True)[0]
-
     def _evaluate(self) -> None:
         env = self._sampler.env
-        figures = {"gap": float(optimality_gap(env, self._act, episodes=self._episodes).gap)}
+        figures = {"gap": float(optimality_gap(env, self.model, episodes=self._episodes).gap)}
         if self._plant.sees_state and self._sampler.history == 1 and self._sampler.unwrapped.unchanged:
             x = rollout(
-                env, self._act, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True
+                env, self.model, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True
             ).observations
             rows = x.reshape(-1, x.shape[-1])
-            K = fitted_gain(env, self._act)
+            K = fitted_gain(env, self.model)
             figures["linear_gap"] = float(optimality_gap(env, K).gap)
             if hasattr(self.model, "gamma"):
                 exact = Oracle(self._plant.replace(gamma=getattr(self.model, "gamma", 1.0))).values(K).value(x)
@@ -77,12 +70,13 @@ class GapCallback(BaseCallback):
 
     def _cost_to_go(self, observations: Array) -> Array:
         policy: Any = self.model.policy
-        seen = policy.obs_to_tensor(self._seen(observations))[0]
+        normaliser = self.model.get_vec_normalize_env()
+        seen = policy.obs_to_tensor(observations if normaliser is None else normaliser.normalize_obs(observations))[0]
         with torch.no_grad():
             if hasattr(policy, "predict_values"):
                 values = policy.predict_values(seen)
             else:
                 estimates = policy.critic(seen, policy._predict(seen, deterministic=True))
                 values = torch.cat(estimates, dim=1) if isinstance(estimates, tuple) else estimates.flatten(1)
-        rewards, normaliser = values.mean(dim=1).numpy().astype(float), self.model.get_vec_normalize_env()
+        rewards = values.mean(dim=1).numpy().astype(float)
         return -(rewards if normaliser is None else normaliser.unnormalize_reward(rewards))

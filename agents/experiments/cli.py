@@ -88,7 +88,9 @@ def compare(
     for flag, items in (("--set", set), ("--sweep", sweep)):
         for key, value in _pairs(flag, items).items():
             name, _, setting = key.rpartition(".")
-            checks.choice(f"agent in {flag} AGENT.KEY=VALUE:", name, [str(table.get("name")) for table in tables])
+            if not name:
+                raise ValueError(f"{flag} takes AGENT.KEY=VALUE, such as ars.{key}=...")
+            checks.choice(f"agent in {flag}:", name, [str(table.get("name")) for table in tables])
             for table in (table for table in tables if table.get("name") == name):
                 (table if flag == "--set" else table.setdefault("sweep", {}))[setting] = value
     failed = run_study(make_study(**arguments), out, workers, cluster).failed
@@ -180,7 +182,9 @@ def solve(plant: tyro.conf.Positional[str], dt: float | None = None, gamma: floa
 
     from .commands import show_solution
 
-    show_solution(load_plant(plant, dt=dt, gamma=gamma))
+    found = load_plant(plant, dt=dt, gamma=gamma)
+    print(f"Sampled every {dt:g}." if dt else "Taken as discrete-time. For a continuous-time file, give --dt.")
+    show_solution(found)
 
 
 def audit(

@@ -59,6 +59,8 @@ def train_and_save(study: Study, out: Path) -> None:
     run = Run()
     train(study.envs[0], study.agents[0], study.seeds[0], study.steps, run).save(out)
     print(f"{run.metric} {run.values[-1]:.4g} after {run.steps[-1]:,} steps and {run.seconds[-1]:.3g} s. Saved {out}")
+    if run.status == "diverged":
+        print("The policy does not stabilise the plant yet. Give it more --steps.")
 
 
 def play(path: Path, env: Any, gif: Path | None, seed: int, episodes: int) -> None:

@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 from pgenvs.checks import Array
 from pgenvs.oracles.lyapunov import PrecisionError
 from pgenvs.oracles.oracle import Oracle
+from pgenvs.plants.base import root
 
 # Okabe and Ito's colour-blind-safe palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
@@ -46,6 +47,11 @@ def _legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
     figure.legend(handles, [text(label) for label in labels], loc="outside lower center", ncols=columns, frameon=False)
 
 
+def _mark(panel: Any, level: float, name: str) -> None:
+    panel.axhline(level, color="0.4", linewidth=0.7)
+    panel.text(0.01, level, name, transform=panel.get_yaxis_transform(), color="0.4", fontsize=8, va="bottom")
+
+
 def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None, target: float) -> Figure:
     """Draw the median and the interquartile band against steps and against seconds."""
     figure = Figure(figsize=(10, 4), layout="constrained")
@@ -69,30 +75,45 @@ def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None
         panel.set(xlabel=name, xscale="log" if any(len(trace.curves[axis][0]) for trace in traces) else "linear")
         panel.grid(alpha=0.25)
         if metric != "return":
-            panel.axhline(target if metric == "gap" else 1 - target, color="0.4", linewidth=0.7)
+            _mark(panel, target if metric == "gap" else 1 - target, "target")
+        if metric == "gap" and any((trace.curves[axis][1] >= top).any() for trace in traces):
+            _mark(panel, top, "infinite" if top < 1e6 else "1e6 or more")
     panels[0].set_ylabel(_AXIS[metric])
     if metric == "gap":
-        panels[0].set(yscale="log", ylim=(max(min(shown.min(initial=1.0), target) / 2, _LOWEST_GAP), 1.1 * top))
+        panels[0].set(yscale="log", ylim=(max(min(shown.min(initial=1.0), target) / 2, _LOWEST_GAP), 2 * top))
     figure.suptitle(text(title))
     _legend(figure, handles, [trace.label for trace in [*traces, *filter(None, [reference])]])
     return figure
 
 
 def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
-    """Draw the gap over the plane through K* that holds K = 0 and most of the agents' paths."""
-    best = oracle.riccati.K
-    paths = [(index, trace, trace.gains - best.ravel()) for index, trace in enumerate(traces) if len(trace.gains)]
-    if not paths or best.size < 2 or not best.any():
+    """Draw the gap over the plane through K* that holds K = 0 and most of the agents' paths.
+
+    Distances are ‖√H·ΔK·√Σ‖ / √C*, whose square is the gap near K*. So the picture has no units, and a path
+    is drawn near K* only if it is near in cost, along the directions shown.
+    """
+    if not any(len(trace.gains) for trace in traces) or oracle.riccati.K.size < 2:
         return None
-    first = best.ravel() / np.linalg.norm(best)
-    rest = np.concatenate([path for _, _, path in paths] + [1e-6 * np.linalg.norm(best) * np.eye(best.size)])
+    optimum = oracle.optimum()
+    best, Sigma = optimum.K, optimum.Sigma_K
+    moment = Sigma + 1e-9 * np.diag(np.where(np.diag(Sigma) > 0, np.diag(Sigma), 1))
+    metric = np.kron(root(oracle.riccati.H).T, root(moment).T) / np.sqrt(optimum.C_K)
+    paths = [
+        (index, trace, (trace.gains - best.ravel()) @ metric.T)
+        for index, trace in enumerate(traces)
+        if len(trace.gains)
+    ]
+    size = np.linalg.norm(first := metric @ best.ravel())
+    if not size:
+        return None
+    first /= size
+    rest = np.concatenate([path for _, _, path in paths] + [1e-6 * size * np.eye(best.size)])
+    rest /= np.maximum(1, np.linalg.norm(rest, axis=1, keepdims=True) / size)  # A runaway must not pick the plane.
     basis = np.stack([first, np.linalg.svd(rest - np.outer(rest @ first, first), full_matrices=False)[2][0]])
-    reach = np.linalg.norm(best) * np.array([1.6, 1.2])
-    x, y = (np.linspace(-extent, extent, 121) for extent in reach)
+    x, y = (np.linspace(-extent * size, extent * size, 121) for extent in (1.6, 1.2))
+    changes = np.stack(np.meshgrid(x, y), axis=-1) @ np.linalg.solve(metric, basis.T).T
     try:
-        grid = oracle.evaluate(
-            best + (np.stack(np.meshgrid(x, y), axis=-1) @ basis).reshape(len(y), len(x), *best.shape)
-        )
+        grid = oracle.evaluate(best + changes.reshape(len(y), len(x), *best.shape))
     except PrecisionError:
         return None
     gap = np.ma.masked_invalid(np.clip(grid.C_K / oracle.optimal_cost() - 1, 1e-3, np.inf))
@@ -108,7 +129,13 @@ def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
     for index, _, path in paths:
         handles += panel.plot(*(path @ basis.T).T, marker=".", markersize=3, linewidth=1.3, **style(index))
     handles += [*panel.plot(0, 0, "k*", markersize=11), Patch(color="#3b3b3b")]
-    panel.set(xlim=x[[0, -1]], ylim=y[[0, -1]], title=text(title), xlabel="along K*, measured from K*", ylabel="across")
+    panel.set(
+        xlim=x[[0, -1]],
+        ylim=y[[0, -1]],
+        title=f"{text(title)}\nmedian runs, projected on a plane through K*",
+        xlabel="along K*, measured from K*",
+        ylabel="across",
+    )
     _legend(figure, handles, [trace.label for _, trace, _ in paths] + ["K*", "infinite cost"])
     return figure
 

@@ -27,6 +27,10 @@ def _versions() -> dict[str, str]:
     return found
 
 
+def _digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]
+
+
 class Folder:
     """Claims a folder for a study, or finds that study already there.
 
@@ -36,14 +40,18 @@ class Folder:
 
     def __init__(self, path: Path | None, study: Study) -> None:
         identity = study.identity()
-        self._digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-        self.path = Path("runs", self._digest) if path is None else path
+        self._digest = _digest(identity | {"seeds": None})
+        self.path = Path("runs", _digest(identity)) if path is None else path
         manifest = self.path / "study.json"
         if manifest.exists():
             with storage.reading(manifest, "study"):
                 self.record: dict[str, Any] = storage.unstamped("study", manifest.read_bytes())
                 changed = [key for key, value in identity.items() if self.record["settings"][key] != value]
-            if changed:
+                more_seeds = changed == ["seeds"] and set(self.record["settings"]["seeds"]) < set(study.seeds)
+            if more_seeds:
+                self.record["settings"] = identity
+                self.write(manifest.name, storage.stamped("study", self.record).encode())
+            elif changed:
                 raise ValueError(
                     f"{self.path} holds a study with other {' and '.join(changed)}. Choose another output folder."
                 )
@@ -75,8 +83,16 @@ class Folder:
         path = self.path / self._name(group, seed)
         if not path.exists():
             return None
-        with storage.reading(path, "run (delete it to run it again)"):
-            content = storage.unstamped("run", path.read_bytes())
-            if content["study"] != self._digest:
-                raise ValueError("it belongs to another study")
-            return Run(**content["run"] | {"values": [float(value) for value in content["run"]["values"]]})
+        study, run = read_run(path)
+        if study != self._digest:
+            raise ValueError(f"{path} belongs to another study. Move it away.")
+        return run
+
+
+def read_run(path: Path) -> tuple[str, Run]:
+    """Return the digest of a run's study, and the run."""
+    with storage.reading(path, "run (delete it to run it again)"):
+        content = storage.unstamped("run", path.read_bytes())
+        return content["study"], Run(
+            **content["run"] | {"values": [float(value) for value in content["run"]["values"]]}
+        )

@@ -211,7 +211,10 @@ def make_study(
         if np.ndim(seeds)
         else range(checks.count("seeds", seeds, 1, 10**6))
     )
-    steps, target = checks.count("steps", steps), checks.number("target", target, above=True)
+    steps, target = (
+        checks.count("steps", steps),
+        checks.number("target (a share, such as 0.05)", target, 0, 1, above=True),
+    )
     chosen = tuple(choice for entry in listed(agents) for choice in choose_agents(entry))
     study = Study(tuple(choose_env(entry, folder) for entry in listed(envs)), chosen, seeds, steps, target)
     for what, names in (

@@ -12,6 +12,7 @@ from ..envs.actors import start_actor
 from ..envs.network import Weighted
 from ..envs.rollout import episode_length, rollout, runnable
 from ..envs.sampler import Sampler
+from ..envs.unwrap import frozen_statistics
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import Feedback
 from ..oracles.oracle import Oracle
@@ -123,10 +124,11 @@ def optimality_gap(
 def _sample(sampler: Sampler, policy: Any, keys: Array, length: int) -> Gap:
     oracle, task = linear_oracle(sampler, "optimality_gap"), sampler.unwrapped.task
     plant, infinite = oracle.plant, Gap(math.inf, 0.0, False, True, False)
-    out = sampler.run(policy, keys[:32] if plant.criterion == "average" else keys, length, regret=True)
-    if plant.criterion == "average" and not out.diverged.any():
-        # The policy copes with the real starts. From rest, a slow transient cannot pass for the steady state.
-        out = sampler.run(policy, keys, length, regret=True, x0=np.zeros(plant.states))
+    with frozen_statistics(sampler.env):
+        out = sampler.run(policy, keys[:32] if plant.criterion == "average" else keys, length, regret=True)
+        if plant.criterion == "average" and not out.diverged.any():
+            # The policy copes with the real starts. From rest, a slow transient cannot pass for the steady state.
+            out = sampler.run(policy, keys, length, regret=True, x0=np.zeros(plant.states))
     regret = out.regrets / oracle.optimal_cost()
     if not out.diverged.any():
         return _from_regret(regret, oracle)

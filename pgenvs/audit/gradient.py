@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class GradientAudit:
         slip: The usual mistake that the mean fits, or None.
         calls: How many were made.
         calls_needed: About how many would settle an inconclusive verdict; otherwise `calls`.
+        objective: Which gradient was taken as the truth.
     """
 
     verdict: str
@@ -51,13 +52,15 @@ class GradientAudit:
     tolerance: float
     mean: Array
     truth: Array
+    objective: str = ""
 
     def __str__(self) -> str:
         low, high = self.bias_interval
         text = f"{self.verdict}: bias {self.bias:.1%} ({low:.1%} to {high:.1%}, tolerance {self.tolerance:.1%}), "
-        text += f"variance {self.variance:.3g}, cosine {self.cosine:.3f}, from {self.calls:,} calls."
+        text += f"variance {self.variance:.3g}, cosine {self.cosine:.3f}, from {self.calls:,} calls, "
+        text += f"against the gradient for {self.objective}."
         if self.verdict == "inconclusive":
-            text += f" About {self.calls_needed:,} calls would settle it."
+            text += f" About {self.calls_needed:,} calls would settle it; fewer if each averages more episodes."
         return f"{text} The mean fits {self.slip}." if self.slip else text
 
 
@@ -66,7 +69,7 @@ def audit_gradient(
     env: Any,
     K: Any,
     *,
-    action_std: Any = 0.0,
+    action_std: Any = None,
     horizon: int | None = None,
     calls: int = 8000,
     tolerance: float = 0.05,
@@ -82,13 +85,19 @@ def audit_gradient(
         env: Passed to the estimator.
         K: The gain or controller at which to estimate.
         action_std: The exploration noise of the objective that the estimator samples.
-        horizon: That objective's number of steps, or None for the plant's criterion.
+        horizon: That objective's number of steps, or None for the plant's criterion. If neither is given,
+            both are those that the env's `info` uses.
         calls: The most calls to make. The audit stops once the verdict is clear.
         tolerance: The largest relative bias that counts as none.
         seed: Of `rng`.
     """
     sampler, rng = Sampler(env), np.random.default_rng(seed)
     calls, tolerance = checks.count("calls", calls, 20), checks.number("tolerance", tolerance, above=True)
+    held = getattr(sampler.env.unwrapped, "oracle_info", None)
+    if action_std is None and horizon is None and held is not None:
+        action_std, horizon = held.settings["action_std"], held.settings["horizon"]
+    action_std = 0.0 if action_std is None else action_std
+    objective = f"action_std={action_std}, horizon={horizon}"
     truth, doubt, undiscounted = _truth(sampler, K, action_std, horizon)
     samples: list[Array] = []
     while True:
@@ -98,7 +107,7 @@ def audit_gradient(
             samples.append(checks.matrix(f"The estimate of call {call + 1}", found, truth.shape, "like K").ravel())
         audit, open_question = _judge(np.array(samples), truth, doubt, undiscounted, tolerance)
         if len(samples) == calls or not open_question:
-            return audit
+            return replace(audit, objective=objective)
 
 
 def _truth(sampler: Sampler, K: Any, action_std: Any, horizon: int | None) -> tuple[Array, float, Array | None]:

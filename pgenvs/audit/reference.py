@@ -15,7 +15,7 @@ from ..envs.network import Network, Weighted
 from ..envs.rollout import episode_length, is_controller, runnable
 from ..envs.sampler import Sampler
 from ..envs.task import Task
-from ..envs.unwrap import as_env
+from ..envs.unwrap import as_env, frozen_statistics
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import DynamicController
 from ..oracles.reference import ReferenceController
@@ -64,7 +64,10 @@ def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, h
         raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {sampler.env}.")
     episodes, seed, horizon = (checks.count("episodes", episodes), checked_seed(seed), episode_length(sampler, horizon))
     idle, best = anchors(sampler.env, episodes, seed, horizon)
-    out = sampler.run(runnable(policy, sampler), episode_keys(seed, np.arange(episodes)), horizon, gamma=sampler.gamma)
+    with frozen_statistics(sampler.env):
+        out = sampler.run(
+            runnable(policy, sampler), episode_keys(seed, np.arange(episodes)), horizon, gamma=sampler.gamma
+        )
     return float((idle - out.cost.mean()) / (idle - best))
 
 

@@ -17,9 +17,14 @@ def start_actor(policy: Any, episodes: slice, lanes: int) -> Actor:
     if isinstance(policy, Weighted):
         return _NetworkActor(policy, episodes, lanes)
     if hasattr(policy, "predict"):
-        return _PredictActor(policy.predict)
-    actor: Actor = policy
-    return actor
+        actor = _PredictActor(policy.predict)
+        # An SB3 model expects what its VecNormalize showed it, and `predict` does not apply that.
+        normaliser = getattr(policy, "get_vec_normalize_env", lambda: None)()
+        return actor if normaliser is None else lambda observations: actor(normaliser.normalize_obs(observations))
+    if getattr(policy, "__name__", "") == "predict" and hasattr(policy, "__self__"):
+        return start_actor(policy.__self__, episodes, lanes)
+    function: Actor = policy
+    return function
 
 
 class _NetworkActor:

@@ -1,5 +1,7 @@
 """See what stands between an agent and the plant, so that no fast path skips a user's wrapper."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +46,22 @@ def as_env(env: Any) -> Any:
     if not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise ValueError(f"env must be an id, a Gymnasium env or a Gymnasium vector env; got {env!r:.60}.")
     return env
+
+
+@contextlib.contextmanager
+def frozen_statistics(env: Any) -> Iterator[None]:
+    """Keep Gymnasium's normalising wrappers from learning from episodes that only measure."""
+    learning = []
+    while env is not env.unwrapped:
+        if "_update_running_mean" in vars(env) and env.update_running_mean:
+            learning.append(env)
+            env.update_running_mean = False
+        env = env.env
+    try:
+        yield
+    finally:
+        for wrapper in learning:
+            wrapper.update_running_mean = True
 
 
 def unwrap(env: Any) -> Unwrapped:

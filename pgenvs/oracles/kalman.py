@@ -67,7 +67,7 @@ def _padded(covariance: Array, sizes: Array) -> Array:
     sizes = np.where(sizes > 0, sizes, sizes.max() or 1)
     scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), 1))
     singular = np.linalg.eigvalsh(covariance / np.outer(scale, scale))[0] < _TRACE
-    return covariance + _TRACE * singular * np.diag(sizes)
+    return np.asarray(covariance + _TRACE * singular * np.diag(sizes))
 
 
 def steady_state(plant: LinearPlant) -> KalmanFilter:

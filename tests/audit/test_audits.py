@@ -110,3 +110,9 @@ def test_critics(env):
 def test_a_bias_under_the_tolerance_counts_as_none(env):
     truth = env.unwrapped.oracle.evaluate(K).grad_C
     assert audit_gradient(lambda env, K, rng: truth * rng.normal(0.96, 0.1), env, K).verdict == "unbiased"
+
+
+def test_the_objective_defaults_to_that_of_info():
+    env = gym.make(LQR, A=0.5, B=1)
+    gradient = env.reset(options={"action_std": 0.5, "horizon": 5})[1]["grad_C"]
+    assert audit_gradient(lambda *_: gradient, env, 0).verdict == "unbiased"

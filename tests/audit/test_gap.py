@@ -2,6 +2,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import LQG, LQR
+from pgenvs.agents import SB3VecEnv
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 from pgenvs import optimality_gap
 
@@ -64,3 +67,16 @@ def test_a_far_start_or_a_discounted_blow_up_does_not_spoil_the_sampled_gap(opti
 @pytest.mark.parametrize("A", [1, 0.9999])
 def test_a_slow_drift_is_not_called_settled(A):
     assert not optimality_gap(gym.make(LQR, A=A, B=1, W=1e-6), lambda x: 0 * x).settled
+
+
+def test_measuring_leaves_a_normaliser_as_it_was():
+    env = gym.wrappers.NormalizeObservation(gym.make(LQR))
+    optimality_gap(env, np.zeros((2, 4)), episodes=2)
+    assert (env.obs_rms.count < 1, env.update_running_mean) == (True, True)
+
+
+def test_an_sb3_model_is_scored_through_its_normaliser():
+    envs = VecNormalize(SB3VecEnv(LQR, 2))
+    model, envs.obs_rms.var[:] = PPO("MlpPolicy", envs, seed=0), 0.01
+    expected = optimality_gap(LQR, lambda x: model.predict(envs.normalize_obs(x), deterministic=True)[0], episodes=8)
+    assert optimality_gap(LQR, model, episodes=8) == optimality_gap(LQR, model.predict, episodes=8) == expected

@@ -102,6 +102,9 @@ def test_other_settings_never_mix_with_a_folders_results(here):
             compare(**settings | change)
     compare(**settings)
     assert (here / "out/results.csv").read_bytes() == before  # The same seconds: nothing ran again.
+    assert compare(**settings | {"seeds": 3}).summaries[0].runs == 3
+    assert (here / "out/results.csv").read_bytes().startswith(before)
+    settings["seeds"] = 3
     next((here / "out/runs").iterdir()).write_text('{"pgenvs": "ru')
     with pytest.raises(ValueError, match="delete it"):
         compare(**settings)
