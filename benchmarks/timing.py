@@ -1,6 +1,12 @@
 """How every benchmark here takes a time."""
 
+import time
 import timeit
+
+
+def _timed(timer, count):
+    time.sleep(0.15)  # BLAS threads spin for a while after their work, and would slow whoever comes next.
+    return timer.timeit(count) / count
 
 
 def best_seconds(*functions, rounds=7):
@@ -8,8 +14,8 @@ def best_seconds(*functions, rounds=7):
     timers = [timeit.Timer(function) for function in functions]
     for timer in timers:
         timer.timeit(1)
-    counts = [max(1, int(0.05 / (timer.timeit(3) / 3))) for timer in timers]
-    times = [[timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)] for _ in range(rounds)]
+    counts = [max(1, int(0.1 / (timer.timeit(3) / 3))) for timer in timers]
+    times = [[_timed(timer, count) for timer, count in zip(timers, counts, strict=True)] for _ in range(rounds)]
     return [min(column) for column in zip(*times, strict=True)]
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..checks import Array
-from ..kernels.arrays import copy, fill
+from ..kernels.arrays import aligned_zeros, copy, fill
 from ..kernels.blas import each_product, product
 from ..kernels.elementary import clip, flush, tanh
 from ..kernels.jit import helper, kernel
@@ -160,7 +160,7 @@ def run_compiled(
     rows = task.rows, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
 
     def run(first: int, last: int) -> int:
-        block, each, values = (_aligned(count, width) for count in rows)
+        block, each, values = (aligned_zeros(count, width) for count in rows)
         return _run(first, last, *fixed, block, each, values, totals, kept)
 
     per_step = task.dynamics.nanoseconds and task.dynamics.nanoseconds / 2 + net.size / 5
@@ -169,12 +169,3 @@ def run_compiled(
     ):
         raise task.explain(status)
     return totals, kept
-
-
-def _aligned(rows: int, width: int) -> Array:
-    """Return zeros that start on a cache line, if they are wide enough for that to matter."""
-    if width < 64:
-        return np.zeros((rows, width))
-    room = np.zeros(rows * width + 8)
-    first = -room.ctypes.data % 64 // 8
-    return room[first : first + rows * width].reshape(rows, width)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array
+from ..kernels.arrays import aligned_zeros, copy
 from ..kernels.jit import helper, kernel
 from ..kernels.noise import NEXT_EPISODE, bits
 from ..kernels.threads import split
@@ -20,9 +21,11 @@ _NO_KEYS, _EVERY_LANE = np.zeros(0, np.int64), np.zeros(0, bool)
 @helper
 def _to_rows(block: Array, used: int, out: Array) -> None:
     rows = len(block)
-    for r in range(rows):
+    for r in range(0, rows - 1, 2):  # In pairs, which are written together.
         for i in range(used):
-            out[np.uint64(i * rows + r)] = block[r, i]
+            out[np.uint64(i * rows + r)], out[np.uint64(i * rows + r + 1)] = block[r, i], block[r + 1, i]
+    for i in range(used if rows % 2 else 0):
+        out[np.uint64(i * rows + rows - 1)] = block[rows - 1, i]
 
 
 @helper
@@ -30,7 +33,11 @@ def _report(v: Lanes, offset: int, lanes: int, stepped: bool, out: Array) -> Non
     """Write a block's part of [observations, states, rewards, regrets, frozen], each with lanes first."""
     n, p, used = len(v.x), len(v.y), min(len(v.keys), lanes - offset)
     _to_rows(v.y, used, out[offset * p :])
-    _to_rows(v.x, used, out[lanes * p + offset * n :])
+    states = out[lanes * p + offset * n : lanes * p + (offset + used) * n]
+    if v.y.ctypes.data == v.x.ctypes.data:
+        copy(out[offset * p :], states)
+    else:
+        _to_rows(v.x, used, states)
     reward = out[lanes * (p + n) + offset :]
     regret, frozen = reward[lanes:], reward[2 * lanes :]
     for i in range(used):
@@ -68,9 +75,12 @@ def step(first: int, last: int, program: Array, blocks: Array, actions: Array, r
     (lanes, m), width = actions.shape, blocks.shape[2]
     for b in range(first, last):
         v = lanes_of(program, blocks[b], blocks[first])
+        mine, used = actions[b * width :], min(width, lanes - b * width)
         for r in range(m):
-            for i in range(width):
-                v.u[r, i] = actions[np.uint64(min(b * width + i, lanes - 1)), r]
+            for i in range(used):
+                v.u[r, i] = mine[i, r]
+            for i in range(used, width):
+                v.u[r, np.uint64(i)] = mine[used - 1, r]
         status = engine.advance(program, v, regret)
         if status:
             return status
@@ -100,7 +110,7 @@ class Simulator:
     def __init__(self, task: Task, lanes: int, regret: bool) -> None:
         self.task, self.lanes, self.regret = task, lanes, regret and task.is_linear
         width = block_width(lanes)
-        self.blocks = np.zeros((math.ceil(lanes / width), task.rows, width))
+        self.blocks = aligned_zeros(math.ceil(lanes / width), task.rows, width)
         self.actions = np.zeros((lanes, task.inputs))
         self.size = lanes * (task.outputs + task.states + 3)
 

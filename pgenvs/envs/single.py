@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 import gymnasium as gym
-import numba
 import numpy as np
 
 from ..checks import Array
+from ..kernels.jit import unchecked
 from ..kernels.noise import episode_keys
 from .common import METADATA, Common
 from .simulator import step
@@ -18,10 +18,8 @@ _FALSE, _TRUE = np.array(False), np.array(True)
 
 @functools.cache
 def _unchecked_step() -> Any:
-    """Return the compiled `step` without its dispatch on argument types, which for our own buffers is wasted."""
-    dispatcher: Any = step
     flat, square, cube = np.zeros(1), np.zeros((2, 2)), np.zeros((2, 2, 2))
-    return dispatcher.compile(tuple(map(numba.typeof, (0, 0, flat, cube, square, True, flat))))
+    return unchecked(step, 0, 0, flat, cube, square, True, flat)
 
 
 class PlantEnv(Common, gym.Env[Array, Array]):
@@ -40,6 +38,7 @@ class PlantEnv(Common, gym.Env[Array, Array]):
         self._build(problem, None, render_mode, options)
         self.observation_space, self.action_space = self.task.spaces()
         self._action_shape = (self.task.inputs,)
+        self._seen, self._state = slice(self.task.outputs), slice(self.task.outputs, -3)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """Start an episode. `options` takes `x0` for this episode, and the arguments of `set_gain`."""
@@ -50,7 +49,7 @@ class PlantEnv(Common, gym.Env[Array, Array]):
         super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
         seed = self._fresh_seed(seed)
         out = self.simulator.restart(None if seed is None else episode_keys(seed), x0=x0)
-        return out[: self.task.outputs], self._info(out, self.oracle_info.on_reset)
+        return out[self._seen], self._info(out, self.oracle_info.on_reset)
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """Apply an action. The episode never terminates; the time limit truncates it."""
@@ -66,13 +65,13 @@ class PlantEnv(Common, gym.Env[Array, Array]):
         if status := _unchecked_step()(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
             simulator.fail(status, "action")
         task.simulated += 1
-        return out[: task.outputs], out.item(-3), False, False, self._info(out, self.oracle_info.on_step)
+        return out[self._seen], out.item(-3), False, False, self._info(out, self.oracle_info.on_step)
 
     def _info(self, out: Array, with_oracle: bool) -> dict[str, Any]:
         info = self.oracle_info.single() if with_oracle else {}
         if self.simulator.regret:
             info["regret"] = out[-2]
-        info["state"] = out[self.task.outputs : -3]
+        info["state"] = out[self._state]
         info["diverged"] = (_TRUE if out.item(-1) else _FALSE).copy()
         if self.render_mode == "human":
             self._show()

@@ -1,5 +1,6 @@
 """The native vector env."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -16,6 +17,11 @@ from .simulator import Report
 from .task import Task
 
 _NEVER = 2**62
+
+
+@functools.cache
+def _mask_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"_{key}" for key in keys)
 
 
 class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
@@ -132,7 +138,7 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
             info["regret"] = report.regrets
         info["state"], info["diverged"] = report.states, report.diverged
         everywhere = self._everywhere.copy()
-        info.update({"_" + key: everywhere for key in info})
+        info.update(dict.fromkeys(_mask_keys(tuple(info)), everywhere))
         if self.render_mode == "human":
             self._show()
         return info

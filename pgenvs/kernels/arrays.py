@@ -1,5 +1,6 @@
 """Copies and views for compiled code. Numba's own take seconds to compile, or call into its runtime."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,6 +63,15 @@ def _flattener(dtype: Any) -> Any:
 
 # A C-ordered array as a vector; and a float64 one as a vector of int64.
 flat, as_whole_numbers = _flattener(None), _flattener(types.int64)
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Return zeros that start on a cache line, if their rows are long enough for that to matter."""
+    if shape[-1] < 64:
+        return np.zeros(shape)
+    room = np.zeros(math.prod(shape) + 8)
+    first = -room.ctypes.data % 64 // 8
+    return room[first : first + len(room) - 8].reshape(shape)
 
 
 def pack(parts: Sequence[Any]) -> Array:

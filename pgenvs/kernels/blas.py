@@ -151,14 +151,13 @@ _shared_product = routine(FLAT, ROWS, ROWS, types.float64)(_tiled)
 each_product = routine(ROWS, ROWS, ROWS, types.float64)(_tiled)
 
 
-@routine(FLAT, ROWS, ROWS, types.float64)
-def product(M: Array, X: Array, out: Array, keep: float) -> int:
+@inline
+def product(M: Array, X: Array, out: Array, keep: float) -> None:
     """Set out = M·X + keep·out for a block of lanes. M is flat and row-major; keep is 0 or 1."""
     if len(out) * len(X) > _SMALL:
         _gemm(False, False, len(out), out.shape[1], len(X), 1.0, M, X, keep, out)
     else:
         _shared_product(M, X, out, keep)
-    return 0
 
 
 @helper

@@ -52,6 +52,14 @@ def kernel(function: F) -> F:
     return cast(F, _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True, **KERNEL_FLAGS))
 
 
+def unchecked(function: F, *examples: Any) -> F:
+    """Return a kernel's code for arguments of exactly these types, without Numba's dispatch on them.
+
+    That saves up to a microsecond a call. It is only for arrays that we made ourselves.
+    """
+    return cast(F, cast(Any, function).compile(tuple(map(numba.typeof, examples))))
+
+
 def helper(function: F) -> F:
     """Compile a function that only other kernels call."""
     return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **KERNEL_FLAGS)(function))

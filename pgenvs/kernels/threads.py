@@ -6,7 +6,6 @@ GIL and run on plain threads.
 
 import contextlib
 import functools
-import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -52,11 +51,17 @@ def split(function: Callable[..., int], items: int, nanoseconds: float, *argumen
     """
     if items == 1:
         return function(0, 1, *arguments)
-    parts = min(_threads, items, int(nanoseconds // (_WORTH_A_THREAD_NS / 2)))
+    pieces = min(items, int(nanoseconds // (_WORTH_A_THREAD_NS / 2)))
+    helpers = min(_threads, pieces) - 1
     with _libraries().limit(limits=1) if blas else contextlib.nullcontext():
-        if parts < 2:
+        if helpers < 1:
             return function(0, items, *arguments)
-        own, *others = itertools.pairwise(items * part // parts for part in range(parts + 1))
-        pool = _pool(os.getpid(), _threads)
-        futures = [pool.submit(function, *span, *arguments) for span in others]
-        return max(function(*own, *arguments), *(future.result() for future in futures))
+        # Each thread takes the next piece when it is free, so that a slow core does not hold up the rest.
+        pieces = min(pieces, 4 * _threads)
+        spans = iter([(items * k // pieces, items * (k + 1) // pieces) for k in range(pieces)])
+
+        def work() -> int:
+            return max((function(*span, *arguments) for span in spans), default=0)
+
+        futures = [_pool(os.getpid(), _threads).submit(work) for _ in range(helpers)]
+        return max(work(), *(future.result() for future in futures))

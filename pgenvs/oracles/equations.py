@@ -71,8 +71,8 @@ def _symmetrise(X: Array) -> None:
 
 
 @helper
-def _close(s: System, K: Array, std: Array, w: Work) -> None:
-    """Form F, U, KV, L, Q_K and W_K."""
+def _close(s: System, K: Array, std: Array, w: Work, noisy: bool) -> None:
+    """Form F, L and Q_K; and KV, U and W_K, which are zero unless `noisy`."""
     L, Q_K, W_K = w.square[LOOP], w.square[STAGE], w.square[NOISE]
     F, spare, U = w.wide[0], w.wide[1], w.small[0]
     mul(1.0, K, s.C, 0.0, F)
@@ -83,6 +83,10 @@ def _close(s: System, K: Array, std: Array, w: Work) -> None:
     t_mul(1.0, F, spare, 1.0, Q_K)
     mul(-2.0, s.N, F, 1.0, Q_K)
     _symmetrise(Q_K)
+    if not noisy:
+        fill(W_K, 0.0)
+        fill(U, 0.0)
+        return
     mul(1.0, K, s.V, 0.0, w.gain)
     mul_t(1.0, w.gain, K, 0.0, U)
     for i in range(len(U)):
@@ -109,8 +113,9 @@ def _add(s: System, std: Array, w: Work, BP: Array, Sigma: Array, h: float, grad
             E[i, j] -= s.N[j, i]
     mul(1.0, E, Sigma, 0.0, spare)
     mul_t(2.0, spare, s.C, 1.0, grad)
-    mul(2 * h, H, w.gain, 1.0, grad)
-    mul(-2 * h, BP, s.S, 1.0, grad)
+    if h > 0:
+        mul(2 * h, H, w.gain, 1.0, grad)
+        mul(-2 * h, BP, s.S, 1.0, grad)
 
 
 @kernel
@@ -138,7 +143,7 @@ def stationary(
     L, scaled, source, spare = w.square[LOOP], w.square[SCALED], w.square[SOURCE], w.square[SPARE:]
     for g in range(first, last):
         P, Sigma, grad, out = Ps[g], Sigmas[g], grads[g], scalars[g]
-        _close(s, gains[g], std, w)
+        _close(s, gains[g], std, w, h > 0)
         _blend(math.sqrt(gamma), L, 0.0, L, scaled)
         _blend(0.0 if gamma == 1 and h > 0 else 1.0, s.M0, gamma * h, w.square[NOISE], source)
         status = SOLVED if given else by_squaring(scaled, w.square[STAGE], source, P, Sigma, spare)
@@ -180,7 +185,7 @@ def finite(
         P, Sigma, out = Ps[g], Sigmas[g], scalars[g]
         for t in range(len(BPs) - 1, -1, -1):
             if t < length or t == len(BPs) - 1:
-                _close(s, gains[g, min(t, length - 1)], std, w)
+                _close(s, gains[g, min(t, length - 1)], std, w, True)
             t_mul(gamma, s.B, P, 0.0, BPs[t])
             mul(gamma, P, L, 0.0, spare)
             copy(w.square[STAGE], P)
@@ -189,7 +194,7 @@ def finite(
         weight = 1.0
         for t in range(len(BPs)):
             if 0 < t < length:
-                _close(s, gains[g, t], std, w)
+                _close(s, gains[g, t], std, w, True)
             _add(s, std, w, BPs[t], X, weight, grads[g, min(t, length - 1)], out)
             _blend(1.0, Sigma, 1.0, X, Sigma)
             weight = weight * gamma if weight > 1e-200 else 0.0

@@ -1,11 +1,13 @@
 """Run the compiled equations on a stack of gains, and settle the cases that they find doubtful."""
 
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checks import Array
+from ..kernels.jit import unchecked
 from ..kernels.threads import split
 from . import equations, lyapunov
 from .controllers import System
@@ -30,6 +32,7 @@ class Evaluator:
         self._n, self._m = system.B.shape
         self._nanoseconds = 3000 + self._n**3 / 2
         self._local = threading.local()
+        self._compiled: Callable[..., int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Evaluator, (self.system, self.gamma)
@@ -52,10 +55,14 @@ class Evaluator:
         )
 
     def _stationary(self, first: int, last: int, gains: Array, std: Array, h: float, given: bool, out: Sums) -> int:
-        return equations.stationary(first, last, self.system, gains, std, self.gamma, h, given, self._work, *out)
+        arguments = first, last, self.system, gains, std, self.gamma, h, given, self._work, *out
+        if self._compiled is None:
+            self._compiled = unchecked(equations.stationary, *arguments)
+        return self._compiled(*arguments)
 
     def stationary(self, gains: Array, std: Array, h: float) -> Sums:
         """Evaluate gains (count, m, p) over an infinite horizon, with noise of total weight h."""
+        gains = np.ascontiguousarray(gains, self.system.A.dtype)
         out, count = self._empty(gains), len(gains)
         nanoseconds = count * self._nanoseconds
         if split(self._stationary, count, nanoseconds, gains, std, h, False, out, blas=self._n > 48) != SOLVED:

@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.arrays import pack, unpack
+from ..kernels.arrays import fill, pack, unpack
 from ..kernels.blas import apply, compress, each_product
+from ..kernels.jit import inline
 from .base import Dynamics, check_size, observe_state, root
 from .continuous import sample
 from .scenes import sliders
@@ -17,17 +18,29 @@ from .scenes import sliders
 _A, _B, _PROCESS, _Q, _R, _CROSS, _C, _SENSOR = range(8)
 
 
+@inline
+def _add_form(M: Array, X: Array, Y: Array, spare: Array, cost: Array) -> None:
+    """Add each lane's YᵀMX to its cost."""
+    if len(M) == len(X) == len(Y):
+        for r in range(len(M)):
+            weight = M[r]
+            for i in range(X.shape[1]):
+                cost[0, i] += weight * X[r, i] * Y[r, i]
+    elif len(M):
+        apply(M, X, spare[: len(Y)], 0.0)
+        each_product(Y, spare[: len(Y)], cost, 1.0)
+
+
 def _step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    n, m = len(x), len(u)
-    after, cost, for_x, for_u = out[:n], out[n : n + 1], out[n + 1 : 2 * n + 1], out[n + 1 : n + 1 + m]
+    after, cost, spare = out[: len(x)], out[len(x) : len(x) + 1], out[len(x) + 1 :]
     apply(unpack(p, _A), x, after, 0.0)
     apply(unpack(p, _B), u, after, 1.0)
-    apply(unpack(p, _PROCESS), z, after, 1.0)
-    apply(unpack(p, _Q), x, for_x, 0.0)
-    each_product(x, for_x, cost, 0.0)
-    apply(unpack(p, _R), u, for_u, 0.0)
-    apply(unpack(p, _CROSS), x, for_u, 1.0)
-    each_product(u, for_u, cost, 1.0)
+    if len(z):
+        apply(unpack(p, _PROCESS), z, after, 1.0)
+    fill(cost, 0.0)
+    _add_form(unpack(p, _Q), x, x, spare, cost)
+    _add_form(unpack(p, _R), u, u, spare, cost)
+    _add_form(unpack(p, _CROSS), x, u, spare, cost)
     return 0
 
 
