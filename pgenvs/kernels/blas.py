@@ -180,10 +180,20 @@ def congruence(M: Array, Mt: Array, X: Array, spare: Array, out: Array) -> None:
 @inline
 def square_mul(A: Array, B: Array, out: Array, keep: float) -> None:
     """Set out = A·B + keep·out, for real or complex matrices."""
-    if isinstance(A[0, 0], float):
-        product(flat(A), B, out, keep)
-    else:
+    if A.size > _SMALL or A.itemsize > 8:
         mul(1.0, A, B, keep, out)
+    else:
+        _shared_product(flat(_if_real(A)), _if_real(B), _if_real(out), keep)
+
+
+@intrinsic
+def _if_real(typing: Any, M: Any) -> Any:
+    """Type a matrix as real, for a branch that complex matrices never take but must still compile."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return arguments[0] if M == ROWS else context.get_constant_null(ROWS)
+
+    return ROWS(M), generate
 
 
 @helper
