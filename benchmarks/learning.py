@@ -3,9 +3,11 @@
 python benchmarks/learning.py [SECTION ...]
 """
 
+import shutil
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,19 +20,30 @@ import pgenvs
 LQR, BASELINES = "pgenvs/LQR-v0", ["ppo", "sac", "a2c", "trpo"]
 
 
-def study(*arguments, **options):
+def study(*arguments, figure=None, **options):
     with tempfile.TemporaryDirectory() as out:
         compare(*arguments, out=out, **options)
+        if figure:
+            shutil.copy(Path(out, "curves-1.png"), figure)
 
 
 def default_plant():
-    study(LQR, ["reinforce", "ars", *BASELINES], seeds=10, steps=40_000, target=0.01)
+    """This also draws the README's figure."""
+    figure = Path(__file__).parents[1] / "docs/comparison.png"
+    study(LQR, ["reinforce", "ars", *BASELINES[:2]], seeds=10, steps=40_000, target=0.01, figure=figure)
+    study(LQR, BASELINES[2:], seeds=10, steps=40_000, target=0.01)
 
 
 def every_agent():
-    quick = ["reinforce", "actor-critic", "npg", "acktr", "svpg", "lspi", "identification"]
+    quick = ["actor-critic", "npg", "acktr", "svpg", "lspi", "identification"]
     study(LQR, quick, seeds=10, steps=100_000, target=0.01)
-    study(LQR, [name for name in AGENTS if name not in quick + BASELINES], seeds=10, steps=5_000_000, target=0.01)
+    study(
+        LQR,
+        [name for name in AGENTS if name not in [*quick, *BASELINES, "reinforce", "ars"]],
+        seeds=10,
+        steps=2_000_000,
+        target=0.01,
+    )
 
 
 def random_plant_gap(name, seed):
@@ -48,8 +61,14 @@ def random_plant_gap(name, seed):
 
 def random_plants():
     for name in ("reinforce", "ars"):
-        gaps = np.array(Parallel(-1)(delayed(random_plant_gap)(name, seed) for seed in range(100)))
-        print(f"{name}: within 2% on {np.sum(gaps < 0.02)} of 100 random plants; median gap {np.median(gaps):.2g}")
+        gaps = np.array(Parallel(-1)(delayed(random_plant_gap)(name, seed) for seed in range(50)))
+        print(f"{name}: within 2% on {np.sum(gaps < 0.02)} of 50 random plants; median gap {np.median(gaps):.2g}")
+
+
+def laplacian():
+    env, agents = {"id": LQR, "plant": "laplacian"}, [{"name": "lspi", "horizon": 20}]
+    agents += [{"name": name, "horizon": 20, "action_std": 1.0} for name in ("identification", "lspi")]
+    study(env, agents, seeds=100, steps=5000)
 
 
 def nonlinear():
@@ -67,7 +86,7 @@ def pixel_score(name, options, seed):
 
 def pixels():
     for name, options in [("LQRPixels", {}), ("PendulumPixels", {"task": "balance"})]:
-        seconds, scores = np.transpose(Parallel(-1)(delayed(pixel_score)(name, options, seed) for seed in range(5)))
+        seconds, scores = np.transpose(Parallel(-1)(delayed(pixel_score)(name, options, seed) for seed in range(2)))
         print(f"{name} {options}: scores {scores.round(3)}, median {np.median(seconds):.0f} s")
 
 
@@ -82,7 +101,9 @@ def gymnasium_pendulum():
         )
 
 
-SECTIONS = {f.__name__: f for f in (default_plant, every_agent, random_plants, nonlinear, pixels, gymnasium_pendulum)}
+SECTIONS = {
+    f.__name__: f for f in (default_plant, every_agent, random_plants, laplacian, nonlinear, pixels, gymnasium_pendulum)
+}
 
 if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:

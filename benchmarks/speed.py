@@ -137,7 +137,7 @@ def oracle():
             functools.partial(found.evaluate, K),
             rivals,
             goal,
-            rounds=7 if n < 500 else 1,
+            rounds=7 if n < 500 else 3,
         )
         if n == 4:
             stack = K + 0.01 * rng.standard_normal((1024, *K.shape))

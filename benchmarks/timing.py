@@ -14,7 +14,7 @@ def best_seconds(*functions, rounds=7):
     timers = [timeit.Timer(function) for function in functions]
     for timer in timers:
         timer.timeit(1)
-    counts = [max(1, int(0.1 / (timer.timeit(3) / 3))) for timer in timers]
+    counts = [max(1, int(0.1 / (timer.timeit(1)))) for timer in timers]
     times = [[_timed(timer, count) for timer, count in zip(timers, counts, strict=True)] for _ in range(rounds)]
     return [min(column) for column in zip(*times, strict=True)]
 
