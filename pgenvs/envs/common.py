@@ -29,6 +29,7 @@ class Common:
     """
 
     np_random: np.random.Generator
+    _window: Any = None
 
     def _build(self, problem: str | Task, lanes: int | None, render_mode: str | None, options: dict[str, Any]) -> None:
         if render_mode is not None:
@@ -40,7 +41,6 @@ class Common:
         self.simulator = Simulator(self.task, lanes or 1, regret=mode != "off")
         self.render_mode, self.metadata = render_mode, METADATA | self.task.metadata()
         self._keyed_from: np.random.Generator | None = None
-        self._window: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_window": None}
