@@ -8,18 +8,23 @@ if TYPE_CHECKING:
     from .annealing import DiscountAnnealing
     from .ars import ARS
     from .audited import make_estimator
-    from .baselines import A2C, PPO, SAC, TRPO
+    from .base import Agent
+    from .black_box import BlackBox
+    from .descent import Descent
     from .evolution import CMAES, CrossEntropy, Genetic, SimulatedAnnealing
     from .experiments.compare import compare
-    from .gap_callback import GapCallback as GapCallback
+    from .experiments.report import report
     from .least_squares import LSPI, Identification
     from .model_based import LBFGS, GaussNewton, GradientDescent, MultiStart, NaturalGradient, PolicyIteration
     from .natural import ACKTR, ActorCritic, NaturalPolicyGradient
-    from .policies import Policy
+    from .parts.policy import Policy
     from .registry import load, make_agent
     from .reinforce import REINFORCE
+    from .sampling import maximise
+    from .sb3.baselines import A2C, PPO, SAC, TRPO
+    from .sb3.gap_callback import GapCallback as GapCallback
+    from .sb3.vec_env import SB3VecEnv as SB3VecEnv
     from .svpg import SVPG
-    from .vec_env import SB3VecEnv as SB3VecEnv
     from .zeroth_order import ZerothOrder
 
 # GapCallback and SB3VecEnv are public too, but importing them needs the `sb3` extra.
@@ -36,7 +41,10 @@ __all__ = [
     "SVPG",
     "TRPO",
     "ActorCritic",
+    "Agent",
+    "BlackBox",
     "CrossEntropy",
+    "Descent",
     "DiscountAnnealing",
     "GaussNewton",
     "Genetic",
@@ -53,6 +61,8 @@ __all__ = [
     "load",
     "make_agent",
     "make_estimator",
+    "maximise",
+    "report",
 ]
 
 __getattr__ = loader(
@@ -61,18 +71,24 @@ __getattr__ = loader(
         "annealing": "DiscountAnnealing",
         "ars": "ARS",
         "audited": "make_estimator",
-        "baselines": "A2C PPO SAC TRPO",
+        "sb3.baselines": "A2C PPO SAC TRPO",
+        "base": "Agent",
+        "descent": "Descent",
+        "parts": "parts",
+        "black_box": "BlackBox",
         "evolution": "CMAES CrossEntropy Genetic SimulatedAnnealing",
         "experiments.compare": "compare",
-        "gap_callback": "GapCallback",
+        "experiments.report": "report",
+        "sb3.gap_callback": "GapCallback",
         "least_squares": "LSPI Identification",
         "model_based": "LBFGS GaussNewton GradientDescent MultiStart NaturalGradient PolicyIteration",
         "natural": "ACKTR ActorCritic NaturalPolicyGradient",
-        "policies": "Policy",
+        "parts.policy": "Policy",
         "registry": "load make_agent",
         "reinforce": "REINFORCE",
+        "sampling": "maximise",
         "svpg": "SVPG",
-        "vec_env": "SB3VecEnv",
+        "sb3.vec_env": "SB3VecEnv",
         "zeroth_order": "ZerothOrder",
     },
 )

@@ -1,21 +1,81 @@
-"""The built-in estimators, in the form that `pgenvs.audit_gradient` takes."""
+"""The built-in estimators, in the form that `pgenvs.audit_gradient` takes. They run the agents' own functions."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from pgenvs import checks
-from pgenvs.audit.gap import linear_oracle
 from pgenvs.checks import Array
-from pgenvs.envs.rollout import rollout
-from pgenvs.envs.sampler import Rollouts, Sampler
+from pgenvs.rollouts.batch import Rollouts
+from pgenvs.rollouts.describe import Description, describe
+from pgenvs.rollouts.rollout import episode_length, rollout
 
 from . import estimators
-from .critics import Critic, ExactCritic, QuadraticCritic
+from .parts.critics import Critic, ExactCritic
+from .parts.policy import Policy
+from .parts.quadratic_critic import QuadraticCritic
 from .zeroth_order import ZEROTH_ORDER
 
 ESTIMATORS = (*estimators.PSI, "importance", *ZEROTH_ORDER)
+# A fitted critic learns from so many episodes of its own.
+CRITIC_EPISODES = 256
+
+
+@dataclass
+class _Estimator:
+    """See `make_estimator`."""
+
+    name: str
+    action_std: Any
+    horizon: int | None
+    episodes: int
+    critic: str
+    lam: float
+    perturbation: float
+    _known: dict[tuple[Any, bytes], tuple[Description, Policy, Any]] = field(default_factory=dict)
+
+    def __call__(self, env: Any, K: Any, rng: np.random.Generator) -> Array:
+        K = np.atleast_2d(checks.real_array("K", K))
+        if self.name in ZEROTH_ORDER:
+
+            def cost(gains: Array, noise: Array) -> Array:
+                return self._run(env, gains, rng, len(gains), shared_noise=noise).cost
+
+            directions = self.episodes if self.name == "one-point" else max(self.episodes // 2, 1)
+            return ZEROTH_ORDER[self.name](cost, K, self.perturbation, directions, rng)
+        if (env, K.tobytes()) not in self._known:
+            self._known = {(env, K.tobytes()): self._prepare(env, K, rng)}
+        facts, policy, critic = self._known[env, K.tobytes()]
+        std = checks.deviations("action_std", self.action_std, len(K))
+        if self.name == "importance":
+            old = self._run(env, K + self.perturbation * rng.standard_normal(K.shape), rng, self.episodes, record=True)
+            batch, psi = estimators.reweighted(policy, old, std, facts.gamma, critic)
+        else:
+            batch = self._run(env, K, rng, self.episodes, record=True)
+            psi = estimators.PSI[self.name](batch, facts.gamma, critic, self.lam)
+        if self.name == "occupancy":
+            psi = psi * estimators.occupancy(batch, facts.gamma, rng)
+        return -estimators.policy_gradient(policy, batch, psi, std, facts.gamma).reshape(K.shape)  # The weights are −K.
+
+    def _run(self, env: Any, K: Array, rng: np.random.Generator, count: int, **options: Any) -> Rollouts:
+        seed = int(rng.integers(2**63))
+        return rollout(env, K, count, seed=seed, action_std=self.action_std, horizon=self.horizon, **options)
+
+    def _prepare(self, env: Any, K: Array, rng: np.random.Generator) -> tuple[Description, Policy, Critic | None]:
+        """Return the policy u = −Ky, and its critic."""
+        facts, policy = describe(env), Policy()
+        policy.setup(facts)
+        policy.weights = -checks.matrix("K", K, (facts.actions, facts.observations), "one row per input").ravel()
+        if self.name in estimators.NO_CRITIC:
+            return facts, policy, None
+        steps = episode_length(facts, self.horizon)
+        critic = ExactCritic() if self.critic == "exact" else QuadraticCritic(lookahead=steps)
+        critic.setup(facts, policy, facts.gamma, steps, rng)
+        batch = self._run(env, K, rng, CRITIC_EPISODES, record=True)
+        critic.fit(batch, batch.alive, self.action_std, facts.gamma)
+        return facts, policy, critic
 
 
 def make_estimator(
@@ -44,52 +104,4 @@ def make_estimator(
     checks.choice("critic", critic, ("exact", "fitted"))
     if name not in ZEROTH_ORDER and not np.all(action_std):
         raise ValueError(f"The {name!r} estimator needs a random policy: give action_std above 0.")
-    known: dict[tuple[Any, bytes], Critic] = {}
-
-    def run(env: Any, K: Array, rng: np.random.Generator, count: int, **options: Any) -> Rollouts:
-        return rollout(env, K, count, seed=int(rng.integers(2**63)), action_std=action_std, horizon=horizon, **options)
-
-    def critic_for(env: Any, K: Array, rng: np.random.Generator) -> Critic:
-        if (env, K.tobytes()) not in known:
-            sampler = Sampler(env)
-            steps, found = (
-                horizon or sampler.horizon or 100,
-                QuadraticCritic(sampler.gamma, horizon or sampler.horizon or 100),
-            )
-            known.clear()
-            if critic == "exact":
-                oracle = linear_oracle(sampler, 'critic="exact"')
-                if not oracle.plant.sees_state:
-                    raise ValueError('critic="exact" needs an env that shows its state. Use critic="fitted".')
-                known[env, K.tobytes()] = ExactCritic(oracle.values(K, action_std=action_std, horizon=steps))
-            else:
-                found.fit(run(env, K, rng, 256, record=True))
-                known[env, K.tobytes()] = found
-        return known[env, K.tobytes()]
-
-    def estimator(env: Any, K: Any, rng: np.random.Generator) -> Array:
-        K, gamma = np.atleast_2d(checks.real_array("K", K)), env.metadata.get("gamma", 1.0)
-        if name in ZEROTH_ORDER:
-            directions = episodes if name == "one-point" else max(episodes // 2, 1)
-            return ZEROTH_ORDER[name](
-                lambda gains, noise: run(env, gains, rng, len(gains), shared_noise=noise).cost,
-                K,
-                perturbation,
-                directions,
-                rng,
-            )
-        std, judge = (
-            checks.deviations("action_std", action_std, len(K)),
-            None if name in estimators.NO_CRITIC else critic_for(env, K, rng),
-        )
-        old = K + perturbation * rng.standard_normal(K.shape) if name == "importance" else K
-        batch = run(env, old, rng, episodes, record=True)
-        weights = estimators.occupancy(batch, gamma, rng) if name == "occupancy" else estimators.discounts(batch, gamma)
-        if name == "importance":
-            noise = batch.actions + batch.observations @ K.T
-            return estimators.gain_gradient(
-                batch, weights * estimators.reweighted(batch, noise, std, gamma, judge), std, noise
-            )
-        return estimators.gain_gradient(batch, weights * estimators.PSI[name](batch, gamma, judge, lam), std)
-
-    return estimator
+    return _Estimator(name, action_std, horizon, episodes, critic, lam, perturbation)

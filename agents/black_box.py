@@ -1,59 +1,96 @@
 """The base of agents that see only each episode's total: they search among policies, not actions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pgenvs import checks
 from pgenvs.checks import Array
-from pgenvs.envs.sampler import Rollouts
+from pgenvs.rollouts.batch import Rollouts
 
-from .policy_agent import PolicyAgent
+from .base import Agent
+from .parts.part import AUTO
+from .parts.policy import USUAL_INPUTS
+from .parts.quadratic_critic import QuadraticCritic
 
-FLOOR = 0.01
+# An episode has died out once the mean square of each observation is below this share of its peak.
+DIED_OUT = 1e-3
+# While the loop is stable, the parts learn only from every so many updates, since that takes longer than the update.
+LONGEST_PAUSE = 8
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class BlackBox(PolicyAgent):
-    """An agent that needs only a cost per episode.
+class BlackBox(Agent):
+    """An agent that needs only a cost per episode. A subclass writes `update` around `try_steps`.
 
     Attributes:
         objective: A function from recorded `Rollouts` to one cost per episode. It need not be a sum over
             steps. By default it is Σ γᵗ·cost.
+        tail_cost: A `QuadraticCritic` that adds the cost past the end of each episode; by default on linear envs.
+            Without it, the gain that is best for a short episode can be poor, or unstable.
+        action_noise: Noise on the actions, as a share of the action scale. A policy that sees its past actions
+            gets some by default, since without it they would tell nothing that its past measurements do not.
     """
 
     objective: Callable[[Rollouts], Any] | None = None
+    tail_cost: QuadraticCritic | Literal[False] = AUTO
+    action_noise: float = AUTO
 
-    def _warm_up(self, normalise: bool = True) -> None:
-        """Before the first update, watch the starting policy with some noise, to learn the observations' scale."""
-        if self.updates:
+    def try_steps(self, steps: Array, episodes: Any, seed: int | None = None) -> Array:
+        """Return the cost of one episode for each step (count, size) away from the policy, in search coordinates.
+
+        `episodes` and `seed` are those of `collect`.
+        """
+        weights = self.policy.weights + self.coordinates.to_weights(steps)
+        std = self.action_noise * self.coordinates.scale if self.action_noise else None
+        record = self._lingers or self.objective is not None or self.updates >= self._next_look
+        return self.episode_costs(self.collect(episodes, action_std=std, weights=weights, seed=seed, record=record))
+
+    def episode_costs(self, batch: Rollouts) -> Array:
+        """Return Σ γᵗ·cost over the steps after the burn-in, plus the value at their end, less that at their start."""
+        if self.objective is not None:
+            costs = checks.real_array("What objective returns", self.objective(batch))
+            if costs.shape != batch.cost.shape:
+                raise ValueError(f"objective must return one cost per episode, {batch.cost.shape}; got {costs.shape}.")
+            return costs
+        if not self._lingers:
+            return batch.cost
+        first, last = self.first_counted(batch), batch.costs.shape[1]
+        weights = self.discount ** np.arange(last + 1)
+        total: Array = batch.costs[:, first:] @ weights[first:-1]
+        if self.tail_cost:
+            before, after = (self.tail_cost.values_at(batch, [first, last]) * weights[[first, last]]).T
+            total += after - before if first else after
+        return total
+
+    def adapt(self, batch: Rollouts) -> None:
+        if self.updates < self._next_look and self.discount == self.gamma and self.episode_steps >= self._steps:
             return
-        self._fit_encoder(0.3 * self.model.scale)
-        if normalise:
-            episodes = 8 if self.model.network.size < 32 else 32
-            self._observe(self._run(np.arange(episodes), std=0.1 * self.model.scale, record=True))
-        self.model.randomise(self.rng)
+        self._steps = self.episode_steps
+        super().adapt(batch)
+        if self.tail_cost or self.burn_in:
+            sizes = np.mean(batch.path**2, axis=0)
+            self._lingers = bool(np.any(sizes[-1] > DIED_OUT * sizes.max(axis=0)) and np.ptp(batch.costs) > 0)
+        pause = min(2 + self.updates // LONGEST_PAUSE, LONGEST_PAUSE)
+        if self.tail_cost and self._lingers:
+            pause = min(pause, 1 + self.policy.window.size // 4)  # A small critic is cheap to keep fresh.
+            self.tail_cost.fit(batch, self.counted(batch), self.action_noise * self.coordinates.scale, self.discount)
+        self._next_look = self.updates + pause
 
-    def _observe(self, batch: Rollouts) -> None:
-        self.model.observe(batch, self.discount, FLOOR, peak=True)
+    def ignored(self) -> dict[str, str]:
+        names = [] if self.objective is None else ["tail_cost", "grow_horizon", "burn_in", "grow_discount"]
+        return super().ignored() | dict.fromkeys(names, "objective scores whole episodes as they are")
 
-    def _try(
-        self, steps: Array, noise: Any, *, seed: int | None = None, record: bool = False
-    ) -> tuple[Array, Rollouts]:
-        """Return the cost of an episode for each step away from the current policy, in search coordinates."""
-        weights = self.model.weights + self.model.unfold(steps)
-        batch = self._run(noise, weights, seed=seed, record=record or self.objective is not None)
-        if self.objective is None:
-            return batch.cost, batch
-        costs = checks.real_array("What objective returns", self.objective(batch))
-        if costs.shape != batch.cost.shape:
-            raise ValueError(f"objective must return one cost per episode, {batch.cost.shape}; got {costs.shape}.")
-        return costs, batch
-
-    def _mean_costs(self, steps: Array, episodes: int, seed: int | None = None) -> Array:
-        """Return each candidate's mean cost over the same few episodes."""
-        costs, _ = self._try(np.repeat(steps, episodes, axis=0), np.tile(np.arange(episodes), len(steps)), seed=seed)
-        means: Array = costs.reshape(len(steps), episodes).mean(axis=1)
-        return means
+    def choose_parts(self) -> None:
+        super().choose_parts()
+        facts = self.facts
+        self.tail_cost = self.choose_part(
+            "tail_cost", QuadraticCritic, facts.looks_linear and self.policy.window.size <= USUAL_INPUTS
+        )
+        if self.tail_cost:
+            self.tail_cost.setup(facts, self.policy, self.gamma, self.horizon, self.rng)
+        usual = 0.5 if self.policy.averages and facts.looks_linear else 0.0
+        self.action_noise = checks.number("action_noise", self.choose("action_noise", usual))
+        self._lingers = False  # Whether episodes still have a cost to tell apart when the time limit comes.
+        self._next_look = 0
+        self._steps = 0  # Per episode, at the last look.

@@ -2,22 +2,39 @@
 
     ∇C = E Σₜ γᵗ·Ψₜ·∇log π(uₜ | yₜ)
 
-Each function in `PSI` returns Ψ, of shape (episodes, steps), from recorded `Rollouts`.
+`policy_gradient` is that sum. Each function in `PSI` returns Ψ, of shape (episodes, steps), from recorded `Rollouts`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.signal import lfilter
 
 from pgenvs.checks import Array
-from pgenvs.envs.sampler import Rollouts
+from pgenvs.rollouts.batch import Rollouts
 
-from .critics import Critic
+if TYPE_CHECKING:
+    from .parts.critics import Critic
+    from .parts.policy import Policy
+
+# γᵗ is kept above this where it is divided by.
+SMALLEST_DISCOUNT = 1e-200
 
 
-def _sum_ahead(values: Array, factor: float) -> Array:
+def policy_gradient(policy: Policy, batch: Rollouts, psi: Array, std: Array, gamma: float) -> Array:
+    """Return ĝ = the mean over episodes of Σₜ γᵗ·Ψₜ·∇log π(uₜ | yₜ), in the policy's weights.
+
+    For u = policy(y) + ε with ε ~ N(0, σ²), the derivative of log π in the policy's output is ε/σ².
+    """
+    score = batch.exploration / std**2
+    return policy.backward(batch, (discounts(batch, gamma) * psi)[..., None] * score) / len(batch.cost)
+
+
+def sum_ahead(values: Array, factor: float) -> Array:
     """Return Σₖ factorᵏ·values[t + k]."""
     summed: Array = lfilter([1.0], [1.0, -factor], values[:, ::-1])[:, ::-1]
     return summed
@@ -25,14 +42,14 @@ def _sum_ahead(values: Array, factor: float) -> Array:
 
 def whole_trajectory(batch: Rollouts, gamma: float, critic: Any = None, lam: float = 1.0) -> Array:
     """V0: γᵗΨₜ = Σₖ γᵏcₖ, the whole episode's cost at every step."""
-    discounts = np.maximum(gamma ** np.arange(batch.costs.shape[1]), 1e-200)
+    discounts = np.maximum(gamma ** np.arange(batch.costs.shape[1]), SMALLEST_DISCOUNT)
     psi: Array = (batch.costs @ discounts)[:, None] / discounts
     return psi
 
 
 def cost_to_go(batch: Rollouts, gamma: float, critic: Any = None, lam: float = 1.0) -> Array:
     """V1: Ψₜ = Σₖ γᵏcₜ₊ₖ. An action cannot change the past."""
-    return _sum_ahead(batch.costs, gamma)
+    return sum_ahead(batch.costs, gamma)
 
 
 def baselined(batch: Rollouts, gamma: float, critic: Critic, lam: float = 1.0) -> Array:
@@ -61,7 +78,7 @@ def td_residual(batch: Rollouts, gamma: float, critic: Critic, lam: float = 1.0)
 
 def gae(batch: Rollouts, gamma: float, critic: Critic, lam: float = 0.5) -> Array:
     """Ψₜ = Σₖ (γλ)ᵏδₜ₊ₖ. The larger λ, the less a wrong critic biases it."""
-    return _sum_ahead(td_residual(batch, gamma, critic), gamma * lam)
+    return sum_ahead(td_residual(batch, gamma, critic), gamma * lam)
 
 
 PSI: dict[str, Callable[..., Array]] = {
@@ -75,22 +92,24 @@ PSI: dict[str, Callable[..., Array]] = {
     "occupancy": advantage,
 }
 NO_CRITIC = ("trajectory", "cost-to-go")
+NEED_Q = ("q", "advantage", "occupancy")
 
 
 def discounts(batch: Rollouts, gamma: float) -> Array:
     """Return each step's weight γᵗ, or 0 after its episode's end."""
-    weights: Array = batch.alive * gamma ** np.arange(batch.costs.shape[1])
+    weights: Array = (gamma ** np.arange(batch.costs.shape[1])[:, None] * batch.alive.T).T
     return weights
 
 
 def occupancy(batch: Rollouts, gamma: float, rng: np.random.Generator, samples: int = 1) -> Array:
-    """Return weights that replace `discounts`: draw (s, a) from the discounted occupancy, `samples` per episode.
+    """Return factors on Ψ that draw (s, a) from the discounted occupancy, `samples` times per episode.
 
-    Each draw counts Σₜ γᵗ, which is 1/(1 − γ) for a long episode.
+    With its γᵗ, each draw counts Σₜ γᵗ, which is 1/(1 − γ) for a long episode.
     """
-    chances = gamma ** np.arange(batch.costs.shape[1])
-    weights: Array = rng.multinomial(samples, chances / chances.sum(), len(batch.cost)) * chances.sum() / samples
-    return weights * batch.alive
+    chances = np.maximum(gamma ** np.arange(batch.costs.shape[1]), SMALLEST_DISCOUNT)
+    chances /= chances.sum()
+    factors: Array = rng.multinomial(samples, chances, len(batch.cost)) / (samples * chances)
+    return factors
 
 
 def importance_weights(old_noise: Array, new_noise: Array, std: Array) -> Array:
@@ -99,16 +118,14 @@ def importance_weights(old_noise: Array, new_noise: Array, std: Array) -> Array:
     return weights
 
 
-def reweighted(batch: Rollouts, new_noise: Array, std: Array, gamma: float, critic: Critic | None) -> Array:
-    """Return Ψ for old episodes under a new policy: each cost counts by the weight of the steps that led to it."""
-    weights = importance_weights(batch.exploration, new_noise, std)
-    baseline = 0.0 if critic is None else weights * critic.values(batch)[:, :-1]
-    psi: Array = _sum_ahead(weights * batch.costs, gamma) - baseline
-    return psi
+def reweighted(
+    policy: Policy, old: Rollouts, std: Array, gamma: float, critic: Critic | None
+) -> tuple[Rollouts, Array]:
+    """Return episodes of an earlier policy as this one sees them, and their Ψ.
 
-
-def gain_gradient(batch: Rollouts, weighted_psi: Array, std: Array, noise: Array | None = None) -> Array:
-    """Return the mean over episodes of Σₜ weighted_psiₜ·∇log π, for u = −Ky + ε, where ∇log π = −εyᵀ/σ²."""
-    scores = (batch.exploration if noise is None else noise) / std**2 * weighted_psi[..., None]
-    gradient: Array = -np.tensordot(scores, batch.observations, ((0, 1), (0, 1))) / len(batch.cost)
-    return gradient
+    Each cost counts by the importance weight of the steps that led to it.
+    """
+    batch = replace(old, exploration=(old.actions - policy.means(old)) * old.alive[..., None])
+    weights = importance_weights(old.exploration, batch.exploration, std)
+    baseline = 0.0 if critic is None else weights * critic.values(old)[:, :-1]
+    return batch, sum_ahead(weights * old.costs, gamma) - baseline

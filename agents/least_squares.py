@@ -1,8 +1,6 @@
 """Agents that fit linear-quadratic structure to all their transitions: LSPI, and identification with Riccati."""
 
 import contextlib
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,14 +8,15 @@ from pgenvs import checks
 from pgenvs.checks import Array
 from pgenvs.oracles import riccati
 
-from .features import quadratic, symmetric
-from .policy_agent import PolicyAgent
+from . import saving
+from .base import SEARCH_PARTS, Agent
+from .parts.part import AUTO
+from .parts.quadratics import lift, quadratic, symmetric
 
 MOST_VARIABLES = 64
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class LeastSquares(PolicyAgent):
+class LeastSquares(Agent):
     """Explores about its current gain, and regresses on z = [x; u], scaled to unit size.
 
     Attributes:
@@ -26,38 +25,40 @@ class LeastSquares(PolicyAgent):
     """
 
     episodes: int = 1
-    action_std: Any = None
+    action_std: Array = AUTO
 
-    def _setup(self) -> None:
-        task, name = self.sampler.unwrapped.task, type(self).__name__
-        self._n, self._m = self.sampler.observations, self.sampler.actions
-        flat = len(self.sampler.observation_space.shape) == 1
-        if not flat or self.sampler.unwrapped.sensors or (task and not getattr(task.plant, "sees_state", False)):
+    def ignored(self) -> dict[str, str]:
+        return dict.fromkeys(SEARCH_PARTS, "it solves for its gain")
+
+    def setup(self) -> None:
+        facts, name = self.facts, type(self).__name__
+        self._n = facts.observations
+        self._m = facts.actions
+        flat = len(facts.observation_space.shape) == 1
+        if not flat or facts.sensors or facts.partial_sensors or facts.criterion == "finite-horizon":
             raise ValueError(f"{name} needs a linear env whose observation is the whole state, such as pgenvs/LQR-v0.")
         if self._n + self._m > MOST_VARIABLES:
             raise ValueError(
                 f"{name} fits quadratics in at most {MOST_VARIABLES} states and inputs; got {self._n + self._m}."
             )
-        super()._setup()
         if self.K is None:
             raise ValueError(f"{name} needs a linear policy.")
         checks.count("episodes", self.episodes)
-        self.std = checks.deviations(
-            "action_std",
-            (1 if self.sampler.clips else 10) * self.model.scale if self.action_std is None else self.action_std,
-            self._m,
-        )
+        loud = (1 if facts.clips else 10) * facts.action_scale
+        self.action_std = checks.deviations("action_std", self.choose("action_std", loud), self._m)
         self._sums: dict[str, Array] = {}
         self._solve_at = 0.0
 
-    def _exploration(self) -> Array:
-        return self.std
+    @property
+    def std(self) -> Array:
+        return self.action_std
 
-    def _update(self) -> None:
-        batch = self._run(np.arange(self.episodes), std=self.std, record=True)
-        x, following = batch.observations[batch.alive].T, batch.path[:, 1:][batch.alive].T
-        u, space = batch.actions[batch.alive], self.sampler.action_space
-        u = (np.clip(u, space.low, space.high) if self.sampler.clips else u).T
+    def warm_up(self) -> None:
+        """Its first batch already counts."""
+
+    def update(self) -> None:
+        batch = self.collect(self.episodes, action_std=self.std)
+        x, u, following = (each[batch.alive].T for each in (batch.observations, batch.applied, batch.path[:, 1:]))
         # A state that stands exactly still has frozen, and the steps just before were far beyond normal play.
         moving = (x != following).any(axis=0)
         if not moving.any():
@@ -72,7 +73,7 @@ class LeastSquares(PolicyAgent):
             return
         self._solve_at = 1.02 * self.num_timesteps  # Less new data than this would hardly move the fit.
         with contextlib.suppress(ValueError, np.linalg.LinAlgError):  # Too little data so far: keep exploring.
-            self.model.weights = -checks.real_array("K", units[self._n :] * self._solve() / units[: self._n].T).ravel()
+            self.policy.weights = -checks.real_array("K", units[self._n :] * self._solve() / units[: self._n].T).ravel()
 
     def _terms(self, z: Array, costs: Array, following: Array) -> dict[str, Array]:
         """Return this batch's part of the normal equations."""
@@ -89,15 +90,14 @@ class LeastSquares(PolicyAgent):
             raise ValueError("The data do not determine the fit yet.")
         return riccati.solve_scaled(G, self._sums[moments])
 
-    def _arrays(self) -> dict[str, Array]:
-        return super()._arrays() | {f"sums.{name}": value for name, value in self._sums.items()}
+    def arrays(self) -> dict[str, Array]:
+        return super().arrays() | {f"sums.{name}": value for name, value in self._sums.items()}
 
-    def _restore(self, arrays: dict[str, Array]) -> None:
-        super()._restore(arrays)
-        self._sums = {name.removeprefix("sums."): value for name, value in arrays.items() if name.startswith("sums.")}
+    def restore(self, arrays: dict[str, Array]) -> None:
+        super().restore(arrays)
+        self._sums = saving.under("sums", arrays)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class Identification(LeastSquares):
     """The yardstick: fit A and B, and the cost's weights, by least squares, and solve the Riccati equation."""
 
@@ -111,11 +111,10 @@ class Identification(LeastSquares):
         n, dynamics = self._n, self._regress("gram", "next").T
         weights = symmetric(self._regress("cost_gram", "cost")[:, 0], n + self._m)
         return riccati.solve(
-            dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:], self.discount
+            dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:], self.gamma
         ).K
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class LSPI(LeastSquares):
     """Least-squares policy iteration (Lagoudakis and Parr), with Q(x, u) = zᵀΘz + constant.
 
@@ -133,7 +132,7 @@ class LSPI(LeastSquares):
         n, size = self._n, self._n + self._m
         # The constant's row is dropped: it takes up the noise, and does not change the greedy gain.
         solved = self._regress("gram", "next")[:-1]
-        cost, ahead = solved[:, 0], self.discount * solved[:, 1:]
+        cost, ahead = solved[:, 0], self.gamma * solved[:, 1:]
         upper, doubled = np.triu_indices(n), 2 - np.eye(n)
 
         def greedy(value: Array) -> tuple[Array, Array]:
@@ -146,10 +145,7 @@ class LSPI(LeastSquares):
             for _ in range(60):
                 K, value = greedy(value)
             for _ in range(20):
-                closed = np.vstack([np.eye(n), -K])
-                rows, columns = np.triu_indices(size)
-                products = closed[rows, :, None] * closed[columns, None, :]
-                on_policy = (doubled * (products + products.mT) / 2)[:, *upper].T  # From Q's weights to V's.
+                on_policy = lift(np.vstack([np.eye(n), -K])).T  # From Q's weights to V's.
                 value = np.linalg.solve(np.eye(len(value)) - on_policy @ ahead, on_policy @ cost)
                 P = symmetric(value, n)
                 if np.linalg.eigvalsh(P)[0] < -1e-6 * np.abs(P).max():

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from pgenvs import checks
@@ -76,9 +77,26 @@ def make_agent(name: Any, env: Any, **settings: Any) -> Any:
     return kind(env, **(implied | checked_settings(kind, settings)))
 
 
+def _descendants(kind: Any) -> Iterator[Any]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
 def load(path: str | os.PathLike[str], env: Any = None, **settings: Any) -> Any:
-    """Read any saved agent. See `Agent.load`."""
+    """Read any saved agent. See `Agent.load`. A class of your own must have been imported: files run no code."""
     header, _ = storage.read_agent(path)
     with storage.reading(path, "agent"):
-        name = checks.choice("agent class", header["agent"], dict.fromkeys(entry[0] for entry in AGENTS.values()))
-    return getattr(importlib.import_module(__package__), name).load(path, env, **settings)
+        name, module = header["agent"], header["module"]
+    package = importlib.import_module(__package__)
+    if module.startswith(__package__):
+        kind = getattr(package, checks.choice("agent class", name, package.__all__))
+    else:  # A script's class is in __main__ when it runs, and in its own module when it is imported.
+        known = {each.__module__: each for each in _descendants(package.Agent) if each.__name__ == name}
+        own = [each for home, each in known.items() if not home.startswith(__package__)]
+        if not own:
+            raise ValueError(
+                f"{path} holds your own agent {module}:{name}. Import that first, or give pgenvs play --agent-class."
+            )
+        kind = known.get(module, own[-1])
+    return kind.load(path, env, **settings)

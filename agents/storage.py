@@ -12,7 +12,9 @@ import numpy as np
 
 from pgenvs.checks import Array
 
-FORMAT = 1
+from . import format_1
+
+FORMAT = 2
 
 
 @contextlib.contextmanager
@@ -42,16 +44,16 @@ def plain(value: Any) -> Any:
 
 def stamped(kind: str, content: dict[str, Any]) -> str:
     """Return JSON that says what it is."""
-    return json.dumps({"pgenvs": kind, "format": FORMAT, **content}, default=plain, indent=1)
+    return json.dumps({"pgenvs": kind, **content, "format": FORMAT}, default=plain, indent=1)
 
 
 def unstamped(kind: str, text: str | bytes) -> dict[str, Any]:
-    """Read what `stamped` wrote."""
+    """Read what `stamped` wrote, in this release or an earlier one. "format" says which."""
     content = json.loads(text)
     if not isinstance(content, dict) or content.pop("pgenvs", None) != kind:
         raise ValueError("it holds something else")
-    if (version := content.pop("format", None)) != FORMAT:
-        raise ValueError(f"it has format {version}, and this release reads format {FORMAT}; upgrade pgenvs")
+    if (version := content.get("format")) not in range(1, FORMAT + 1):
+        raise ValueError(f"it has format {version}, and this release reads formats up to {FORMAT}; upgrade pgenvs")
     return content
 
 
@@ -76,4 +78,5 @@ def read_agent(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, 
     """Read what `write_agent` wrote."""
     with reading(path, "agent"), open(path, "rb") as file:
         arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        return unstamped("agent", str(arrays.pop("header"))), arrays
+        header = unstamped("agent", str(arrays.pop("header")))
+        return format_1.upgrade_agent(header, arrays) if header["format"] == 1 else (header, arrays)

@@ -1,22 +1,35 @@
 """Stein variational policy gradient (Liu, Ramachandran, Liu and Peng)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pgenvs import checks
 from pgenvs.checks import Array
-from pgenvs.envs.network import Weighted
 
 from .reinforce import REINFORCE
 
+# How far from the first policy the particles start, in search coordinates.
+FIRST_SPREAD = 0.02
 
-@dataclass(eq=False, repr=False, kw_only=True)
+
+def stein_directions(particles: Array, gradients: Array, temperature: float) -> Array:
+    """Return Σⱼ [k(θⱼ, θᵢ)·ĝⱼ − T·∇ⱼk(θⱼ, θᵢ)] / Σⱼ k(θⱼ, θᵢ) for each particle θᵢ, one a row.
+
+    The kernel is k = exp(−‖θᵢ − θⱼ‖²/h), with h the median of those squares over log(particles + 1).
+    """
+    apart = particles[:, None] - particles
+    squares = np.sum(apart**2, axis=-1)
+    h = np.median(squares[squares > 0]) / np.log(len(particles) + 1)
+    kernel = np.exp(-squares / h)
+    repulsion = 2 / h * np.einsum("ij,ijk->ik", kernel, apart)
+    directions: Array = (kernel @ gradients - temperature * repulsion) / kernel.sum(axis=1, keepdims=True)
+    return directions
+
+
 class SVPG(REINFORCE):
-    """θᵢ ← θᵢ − α·Σⱼ [k(θⱼ, θᵢ)·ĝⱼ − T·∇ⱼk(θⱼ, θᵢ)] / Σⱼ k(θⱼ, θᵢ), with a Gaussian kernel k.
+    """θᵢ ← θᵢ − α·(its Stein direction): particles share their gradients with their neighbours, and repel them.
 
-    Particles share their gradients with their neighbours and repel them. They also share one critic and
-    one adapted step size. The agent acts as the particle that did best on the same episodes.
+    They also share one critic and one adapted step size. The agent acts as the particle that did best on the
+    same episodes.
 
     Attributes:
         particles: How many policies.
@@ -26,34 +39,30 @@ class SVPG(REINFORCE):
     particles: int = 4
     temperature: float = 1e-3
 
-    def _update(self) -> None:
-        self._warm_up()
-        model, count = self.model, len(self._offsets)
-        seed, gradients, costs = self._new_seed(), np.zeros_like(self._offsets), np.zeros(count)
-        for i, weights in enumerate(model.weights + model.unfold(self._offsets)):
-            batch = self._run(
-                np.arange(max(self._episodes // 2, 1)), weights[None], seed=seed, std=self.std, record=True
-            )
-            gradients[i] = model.gradient(batch, self._psi(batch)[..., None] * self._scores(batch.exploration), weights)
-            costs[i] = batch.cost.mean()
-            self._learn_from(batch)
-        apart = self._offsets[:, None] - self._offsets
-        distances = np.sum(apart**2, axis=-1)
-        width = np.median(distances[distances > 0]) / np.log(count + 1)
-        kernel = np.exp(-distances / width)
-        repulsion = 2 / width * np.einsum("ij,ijk->ik", kernel, apart)
-        stein: Array = (kernel @ gradients - self.temperature / (1 + self.updates) * repulsion) / kernel.sum(
-            axis=1, keepdims=True
-        )
-        # Offsets are measured from the best particle, whose step is the model's.
+    def update(self) -> None:
+        seed, centre = self.new_seed(), self.policy.weights
+        gradients, costs = np.zeros_like(self.offsets), np.zeros(self.particles)
+        for i, change in enumerate(self.coordinates.to_weights(self.offsets)):
+            self.policy.weights = centre + change
+            batch = self.collect(max(self.batch_size // 2, 1), action_std=self.std, seed=seed)
+            gradients[i], costs[i] = self.direction(batch, self.psi(batch)), batch.cost.mean() / batch.lengths.max()
+        stein = stein_directions(self.offsets, gradients, self.temperature / (1 + self.updates))
         best = np.argmin(costs)
-        model.move(self._offsets[best])
-        self._descend(stein[best], self._longest_step())
-        self._offsets -= self._offsets[best] + self.step_size * min(self.pace.factor, 1) * (stein - stein[best])
+        self.policy.weights = centre + self.coordinates.to_weights(self.offsets[best])
+        self.descend(stein[best], explored=float(np.linalg.norm(self.std / self.coordinates.scale)))
+        # The offsets are measured from the best particle, whose step is the policy's.
+        pace = self.step_size * min(self.adapt_step.factor if self.adapt_step else 1.0, 1.0)
+        self.offsets -= self.offsets[best] + pace * (stein - stein[best])
 
-    def _setup(self) -> None:
-        super()._setup()
+    def ignored(self) -> dict[str, str]:
+        return super().ignored() | {"learning_rate": "its particles take plain steps"}
+
+    def setup(self) -> None:
+        self.step_size = self.choose("step_size", 0.4)
+        self.given.add("step_size")
+        super().setup()
         checks.number("temperature", self.temperature)
-        if not isinstance(self.model.runnable(), Weighted) or self.reuse or self.critic == "exact":
+        if self.coordinates.network is None or self.reuse or self.uses_model:
             raise ValueError("SVPG takes no torch module, reuse or exact critic.")
-        self._offsets = 0.02 * self.rng.standard_normal((checks.count("particles", self.particles, 2), self.model.size))
+        shape = (checks.count("particles", self.particles, 2), self.policy.size)
+        self.offsets: Array = FIRST_SPREAD * self.rng.standard_normal(shape)

@@ -7,18 +7,24 @@ number should share their noise. The cost need not be a sum over steps.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from pgenvs import checks
 from pgenvs.checks import Array
-from pgenvs.envs.sampler import Rollouts
+from pgenvs.rollouts.batch import Rollouts
 
 from .black_box import BlackBox
-from .policy_agent import GradientAgent
+from .descent import Descent
+from .parts.part import AUTO
 
 Cost = Callable[[Array, Array], Array]
+
+
+def paired_differences(ahead: Array, behind: Array, v: Array, distance: float) -> Array:
+    """Return the mean of (ahead − behind)·v / distance, over directions v (count, ...)."""
+    mean: Array = (ahead - behind) @ v.reshape(len(v), -1) / (len(v) * distance)
+    return mean.reshape(v.shape[1:])
 
 
 def one_point(cost: Cost, theta: Array, sigma: float, directions: int, rng: np.random.Generator) -> Array:
@@ -29,10 +35,9 @@ def one_point(cost: Cost, theta: Array, sigma: float, directions: int, rng: np.r
 
 def _paired(cost: Cost, theta: Array, sigma: float, directions: int, rng: np.random.Generator, other: float) -> Array:
     v = rng.standard_normal((directions, *theta.shape))
-    ahead, behind = cost(
-        theta + sigma * np.concatenate([v, other * v]), np.arange(2 * directions) % directions
-    ).reshape(2, -1)
-    return np.tensordot(ahead - behind, v, 1) / (directions * sigma * (1 - other))
+    thetas = theta + sigma * np.concatenate([v, other * v])
+    ahead, behind = cost(thetas, np.arange(2 * directions) % directions).reshape(2, -1)
+    return paired_differences(ahead, behind, v, sigma * (1 - other))
 
 
 def shifted(cost: Cost, theta: Array, sigma: float, directions: int, rng: np.random.Generator) -> Array:
@@ -55,38 +60,34 @@ def peak_overshoot(batch: Rollouts) -> Array:
     return ratios
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class ZerothOrder(BlackBox, GradientAgent):
+class ZerothOrder(BlackBox, Descent):
     """θ ← θ − α·ĝ/|C|, with ĝ from one of this module's estimators and |C| the mean size of the costs.
 
     Attributes:
         estimator: "one-point", "shifted" or "two-point".
         directions: Per update. One-point estimates are far noisier, so they get more by default.
-        perturbation: σ, as a share of a brisk action.
+        perturbation: σ, as a share of the action scale.
     """
 
     estimator: str = "two-point"
-    directions: int | None = None
-    perturbation: float | None = None
-    step_size: float = 0.03
+    directions: int = AUTO
+    perturbation: float = AUTO
 
-    def _update(self) -> None:
-        self._warm_up()
-        size = self.model.size
-        gradient = ZEROTH_ORDER[self.estimator](self._costs, np.zeros(size), self._sigma, self._directions, self.rng)
-        self._descend(gradient / self._typical, longest=0.5 * self._sigma * math.sqrt(size))
-        self._observe(self._batch)
+    def update(self) -> None:
+        size, sigma = self.policy.size, self.perturbation * self.fading
+        directions = self.directions * self.batch_factor(2 * self.directions)
+        gradient = ZEROTH_ORDER[self.estimator](self._costs, np.zeros(size), sigma, directions, self.rng)
+        self.descend(gradient / self._typical, explored=sigma * math.sqrt(size))
 
-    def _costs(self, steps: Array, noise: Array) -> Array:
-        costs, self._batch = self._try(steps, noise, record=True)
+    def _costs(self, steps: Array, episodes: Array) -> Array:
+        costs = self.try_steps(steps, episodes)
         self._typical = np.abs(costs).mean() or 1.0
         return costs
 
-    def _setup(self) -> None:
-        super()._setup()
+    def setup(self) -> None:
         single = checks.choice("estimator", self.estimator, ZEROTH_ORDER) == "one-point"
-        default = (0.2, 64) if single else (0.03, max(8, min(self.model.size // 2, 32)))
-        self._sigma = checks.number(
-            "perturbation", default[0] if self.perturbation is None else self.perturbation, above=True
-        )
-        self._directions = checks.count("directions", default[1] if self.directions is None else self.directions)
+        self.choose_steps(step_size=0.03, trust=0.5, learning_rate=0.025 if self.policy.hidden else None, decay=0.0)
+        sigma = self.choose("perturbation", 0.2 if single else 0.03)
+        self.perturbation = checks.number("perturbation", sigma, above=True)
+        usual = 64 if single else int(np.clip(self.policy.size // 2, 8, 32))
+        self.directions = checks.count("directions", self.choose("directions", usual))

@@ -1,6 +1,8 @@
 """Measure how well the agents learn with their default settings.
 
 python benchmarks/learning.py [SECTION ...]
+
+Seeds count from 0 here. The defaults were tuned on seeds from 100.
 """
 
 import shutil
@@ -11,6 +13,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import plants
+import torch
 from joblib import Parallel, delayed
 from pgenvs.agents import ARS, compare, make_agent
 from pgenvs.agents.registry import AGENTS
@@ -18,6 +22,7 @@ from pgenvs.agents.registry import AGENTS
 import pgenvs
 
 LQR, BASELINES = "pgenvs/LQR-v0", ["ppo", "sac", "a2c", "trpo"]
+OURS = {"reinforce": 2_000_000, "ars": 2_000_000}
 
 
 def study(*arguments, figure=None, **options):
@@ -71,11 +76,106 @@ def laplacian():
     study(env, agents, seeds=100, steps=5000)
 
 
+def gap(name, options, seed, steps, settings=None):
+    torch.set_num_threads(1)
+    env = gym.make(**options)
+    agent = make_agent(name, env, seed=seed, **(settings or {})).learn(steps)
+    try:
+        return pgenvs.optimality_gap(env, agent).gap
+    except pgenvs.PrecisionError:
+        return np.inf
+
+
+def gaps_table(plants, budgets, seeds):
+    """Print the median and the worst gap of each agent on each plant, and how many seeds are within 2%."""
+    for label, options in plants.items():
+        cells = []
+        for name, steps in budgets.items():
+            gaps = np.array(Parallel(-1)(delayed(gap)(name, options, seed, steps) for seed in range(seeds)))
+            cells.append(f"{name} {np.median(gaps):.2%} (worst {gaps.max():.2%}, {np.sum(gaps < 0.02)}/{seeds})")
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def catalogue():
+    gaps_table(plants.CATALOGUE | plants.HARD, OURS, seeds=10)
+
+
+def textbook():
+    gaps_table(plants.TEXTBOOK, OURS, seeds=10)
+
+
+def baselines():
+    gaps_table(plants.CATALOGUE | plants.HARD, {"ppo": 200_000, "sac": 50_000}, seeds=3)
+
+
+def cost(name, options, seed, steps, settings=None, test_env=None):
+    """Return the mean cost of 1,024 episodes after training, and the seconds that training took on one core."""
+    pgenvs.set_num_threads(1)
+    torch.set_num_threads(1)
+    env, start = gym.make(**options), time.perf_counter()
+    agent = make_agent(name, env, seed=seed, **(settings or {})).learn(steps)
+    seconds = time.perf_counter() - start
+    return pgenvs.rollout(test_env or env, agent, 1024, seed=0).cost.mean(), seconds
+
+
+def costs_row(label, name, options, steps, seeds, **more):
+    costs, seconds = np.transpose(
+        Parallel(-1)(delayed(cost)(name, options, seed, steps, **more) for seed in range(seeds))
+    )
+    print(
+        f"| {label} | {name} | {np.median(costs):.3g} | {np.sort(costs).round(2)} | {seconds.max():.0f} s at most |",
+        flush=True,
+    )
+
+
 def nonlinear():
-    envs = [f"pgenvs/{name}-v0" for name in ("Pendulum", "CartPole", "Quadrotor", "Push")]
-    study([*envs, {"id": "pgenvs/CartPole-v0", "task": "swing-up"}], "ars", seeds=5, steps=20_000_000, target=0.1)
-    env = gym.make("pgenvs/LQG-v0")
-    print("LQG-v0 score", np.median([pgenvs.score(env, ARS(env, seed=seed).learn(1_000_000)) for seed in range(5)]))
+    for name in ("ars", "reinforce"):
+        for env in ("Pendulum", "CartPole", "Quadrotor", "Push"):
+            costs_row(env, name, {"id": f"pgenvs/{env}-v0"}, 20_000_000, seeds=5)
+    costs_row("CartPole, swing-up", "ars", {"id": "pgenvs/CartPole-v0", "task": "swing-up"}, 20_000_000, seeds=5)
+
+
+def pendulum():
+    """With the full state the agents train on the twin of Gymnasium's Pendulum-v1, at RL Zoo's budgets."""
+    for name, steps in (("ppo", 200_000), ("sac", 50_000)):
+        costs_row("sensors", name, {"id": "pgenvs/Pendulum-v0"}, steps, seeds=3)
+    twin = {"id": "pgenvs/Pendulum-v0", "observe": "state", "noise": 0}
+    for name, steps in (("ppo", 100_000), ("sac", 20_000)):
+        costs_row("full state", name, twin, steps, seeds=3)
+    costs_row("full state, scored on Pendulum-v1", "ars", twin, 20_000_000, seeds=5, test_env="Pendulum-v1")
+
+
+def parts():
+    """Each part, on a plant that needs it: the median of 4 seeds with the defaults, and without the part."""
+    linear = plants.CATALOGUE | plants.HARD | plants.TUNING
+    for name, plant, steps, without in [
+        ("ars", "cart and pole", 500_000, {"whiten": False}),
+        ("ars", "large-transient", 500_000, {"adapt_step": False}),
+        ("ars", "large-transient", 500_000, {"grow_horizon": False}),
+        ("ars", "laplacian", 2_000_000, {"grow_batch": False}),
+        ("ars", "laplacian", 2_000_000, {"tail_cost": False}),
+        ("ars", "motor", 1_000_000, {"burn_in": 0}),
+        ("ars", "sensed pendulum", 1_000_000, {"action_noise": 0}),
+        ("reinforce", "batch-reactor", 200_000, {"grow_discount": False}),
+        ("reinforce", "laplacian", 200_000, {"adapt_noise": False}),
+        ("reinforce", "doyle, from its sensor", 500_000, {"policy": "history"}),
+    ]:
+        gaps = Parallel(-1)(
+            delayed(gap)(name, linear[plant], seed, steps, each) for each in ({}, without) for seed in range(4)
+        )
+        print(
+            f"| {without} | {name}, {plant}, {steps:,} | {np.median(gaps[:4]):.2%} | {np.median(gaps[4:]):.2%} |",
+            flush=True,
+        )
+    for name, env, steps, without in [
+        ("ars", "CartPole", 20_000_000, {"grow_horizon": {"ramp": 0}}),
+        ("ars", "Push", 10_000_000, {"step_size": 0.3}),
+        ("reinforce", "Pendulum", 5_000_000, {"critic": "quadratic"}),
+    ]:
+        for settings in ({}, without):
+            costs_row(
+                f"{env} {steps:,} {settings}", name, {"id": f"pgenvs/{env}-v0"}, steps, seeds=4, settings=settings
+            )
 
 
 def pixel_score(name, options, seed):
@@ -90,19 +190,21 @@ def pixels():
         print(f"{name} {options}: scores {scores.round(3)}, median {np.median(seconds):.0f} s")
 
 
-def gymnasium_pendulum():
-    twin = gym.make("pgenvs/Pendulum-v0", observe="state", noise=0)
-    for seed in range(5):
-        start = time.perf_counter()
-        agent = ARS(twin, seed=seed).learn(20_000_000)
-        seconds, costs = time.perf_counter() - start, pgenvs.rollout("Pendulum-v1", agent, 1000, seed=0).cost
-        print(
-            f"seed {seed}: trained in {seconds:.1f} s; Pendulum-v1 returns {-costs.mean():.1f} ± {costs.std() / 1000**0.5:.1f}"
-        )
-
-
 SECTIONS = {
-    f.__name__: f for f in (default_plant, every_agent, random_plants, laplacian, nonlinear, pixels, gymnasium_pendulum)
+    f.__name__: f
+    for f in (
+        default_plant,
+        every_agent,
+        random_plants,
+        laplacian,
+        catalogue,
+        textbook,
+        baselines,
+        nonlinear,
+        pendulum,
+        parts,
+        pixels,
+    )
 }
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ from pgenvs.agents.registry import AGENTS
 from timing import best_seconds, episode, stepping
 
 import pgenvs
-from pgenvs.envs.network import Network, Weighted
+from pgenvs.engine.network import Network
+from pgenvs.rollouts.network_policy import NetworkPolicy
 from pgenvs.wrappers import ImageObservation, LidarObservation
 
 LQR, PENDULUM, LANES = "pgenvs/LQR-v0", "pgenvs/Pendulum-v0", 4096
@@ -104,7 +105,7 @@ def vector():
     row("the same", ours, "EnvPool", theirs["envpool step"], 25)
     env = gym.make(PENDULUM, **TWIN)
     for name, network, goal in [("linear", Network(3, 1), 5), ("mlp", Network(3, 1, (16,), bias=True), 2)]:
-        policy = Weighted(network, 0.1 * rng.standard_normal((LANES, network.size)))
+        policy = NetworkPolicy(network, 0.1 * rng.standard_normal((LANES, network.size)))
         ours = best_seconds(lambda policy=policy: pgenvs.rollout(env, policy, seed=0))[0] / (200 * LANES)
         row(
             f"episodes, Pendulum, {'an MLP' if network.hidden else 'a linear policy'} per lane",

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from .audit.gap import optimality_gap
     from .audit.gradient import audit_gradient
     from .audit.reference import reference_controller, reference_gradient, score
-    from .envs.rollout import rollout
     from .kernels.threads import set_num_threads
     from .oracles.controllers import DynamicController, HistoryController, TimeVaryingGain
     from .oracles.lyapunov import PrecisionError
     from .oracles.oracle import Oracle
     from .plants.linear import LinearPlant
     from .plants.sources import load_plant
+    from .rollouts.rollout import rollout
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DynamicController",
     "HistoryController",
@@ -50,7 +50,7 @@ __getattr__ = loader(
         "audit.gap": "optimality_gap",
         "audit.gradient": "audit_gradient",
         "audit.reference": "reference_controller reference_gradient score",
-        "envs.rollout": "rollout",
+        "rollouts.rollout": "rollout",
         "kernels.threads": "set_num_threads",
         "oracles.controllers": "DynamicController HistoryController TimeVaryingGain",
         "oracles.lyapunov": "PrecisionError",

@@ -102,6 +102,18 @@ def compare(
     return int(failed > 0)
 
 
+def report(folder: tyro.conf.Positional[Path], target: float | None = None) -> None:
+    """Rebuild the tables, figures and page of a stored study, without training.
+
+    Args:
+        folder: What `pgenvs compare` wrote, in this release or an earlier one.
+        target: The gap at which to report steps and seconds; the study's own if not given.
+    """
+    from .report import report
+
+    report(folder, target=target)
+
+
 def train(
     env: str = _LQR,
     agent: str = "ars",
@@ -146,6 +158,7 @@ def play(
     env_set: tuple[str, ...] = (),
     seed: int = 0,
     episodes: int = 1,
+    agent_class: str | None = None,
 ) -> None:
     """Show a saved agent in a window, or write a GIF.
 
@@ -156,9 +169,11 @@ def play(
         env_set: KEY=VALUE keywords of that env.
         seed: Of the first episode.
         episodes: How many.
+        agent_class: module:Class, if the file holds an agent of your own.
     """
     from pgenvs import checks
 
+    from .. import registry
     from . import commands
     from .study import choose_env
 
@@ -166,6 +181,8 @@ def play(
         raise ValueError("--env-set needs --env.")
     if gif is not None and gif.suffix.lower() != ".gif":
         raise ValueError(f"--gif must end in .gif; got {gif}.")
+    if agent_class is not None:
+        registry.agent_class(agent_class)  # Once it is imported, `load` finds it.
     choice = None if env is None else choose_env(_env(env, None, None, env_set))
     commands.play(agent, choice, gif, checks.count("--seed", seed, 0), checks.count("--episodes", episodes))
 
@@ -226,6 +243,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return 0, or 1 if a run failed, or 2 after a user's mistake."""
     commands: dict[str, Any] = {
         "compare": compare,
+        "report": report,
         "train": train,
         "play": play,
         "solve": solve,

@@ -15,8 +15,8 @@ from pgenvs.plants.linear import LinearPlant
 from pgenvs.registry import ENVIRONMENTS
 
 from .. import storage
-from ..base import saved_env
 from ..registry import AGENTS, load
+from ..saving import saved_env
 from . import tables
 from .run import Run, train
 from .study import Study
@@ -57,10 +57,10 @@ def train_and_save(study: Study, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()  # Find out now if the folder cannot be written.
     run = Run()
-    train(study.envs[0], study.agents[0], study.seeds[0], study.steps, run).save(out)
+    train(study.envs[0], study.agents[0], study.seeds[0], study.steps, run, within_budget=False).save(out)
     print(f"{run.metric} {run.values[-1]:.4g} after {run.steps[-1]:,} steps and {run.seconds[-1]:.3g} s. Saved {out}")
     if run.status == "diverged":
-        print("The policy does not stabilise the plant yet. Give it more --steps.")
+        print(f"The policy does not stabilise the plant. {run.advice}")
 
 
 def play(path: Path, env: Any, gif: Path | None, seed: int, episodes: int) -> None:

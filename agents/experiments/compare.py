@@ -1,9 +1,7 @@
 """`compare`: run a study, resume it if it was interrupted, and report."""
 
-import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +9,12 @@ import joblib
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-import pgenvs
 from pgenvs import checks
 
-from . import tables
 from .folder import Folder
-from .report import last_line, write_report
-from .statistics import Summary
+from .report import Comparison, last_line, write_report
 from .study import Study, make_study
 from .workers import Job, check_cluster, pack, run_jobs
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The outcome: a `Summary` per env and agent, and the folder that holds everything."""
-
-    summaries: list[Summary]
-    folder: Path
-
-    @property
-    def failed(self) -> int:
-        """How many runs raised an exception."""
-        return sum(summary.failed for summary in self.summaries)
 
 
 def compare(
@@ -72,14 +54,11 @@ def run_study(
     workers = checks.count("workers", joblib.cpu_count() if workers is None else workers)
     check_cluster(cluster)
     payloads = {(e, a): pack(study.envs[e], study.agents[a]) for e, a in study.groups()}
-    folder = Folder(None if out is None else Path(out), study)
+    folder = Folder.claim(None if out is None else Path(out), study)
     missing = {
         group: [seed for seed in study.seeds if (run := folder.load(group, seed)) is None or run.status == "failed"]
         for group in study.groups()
     }
-
-    if any(missing.values()) and (begun := folder.record["versions"].get("pgenvs")) != pgenvs.__version__:
-        raise ValueError(f"{folder.path} was begun with pgenvs {begun}. Finish it with that, or choose another folder.")
 
     def jobs() -> Iterator[Job]:
         for group, seeds in missing.items():
@@ -102,9 +81,4 @@ def run_study(
                 progress.console.out(
                     f"{names[job.group]}, seed {job.seed}, failed: {last_line(run.error)}", highlight=False
                 )
-    summaries = write_report(study, folder)
-    if not quiet:
-        for env, group in itertools.groupby(summaries, lambda summary: summary.env):
-            tables.show(env, *tables.layout(list(group), study.target))
-        print(f"Report: {folder.path / 'report.html'}")
-    return Comparison(summaries, folder.path)
+    return write_report(folder, study.envs, quiet)

@@ -11,12 +11,13 @@ from typing import Any
 
 import pgenvs
 
-from .. import storage
+from .. import format_1, storage
 from .run import Run
 from .study import Study
 
 _PACKAGES = ("gymnasium", "numpy", "scipy", "numba", "torch", "stable-baselines3", "sb3-contrib", "cma")
 _OUTPUTS = ("runs", "results.csv", "curves.csv", "summary.csv", "report.html", "curves-*", "landscape-*")
+MANIFEST = "study.json"
 
 
 def _versions() -> dict[str, str]:
@@ -32,36 +33,59 @@ def _digest(data: Any) -> str:
 
 
 class Folder:
-    """Claims a folder for a study, or finds that study already there.
+    """A stored study, from this release or an earlier one.
 
     Attributes:
-        record: What study.json holds.
+        settings: Everything that decides the results: see `Study.identity`.
+        versions: Of pgenvs and its dependencies, when the study began.
+        target: The gap at which to report steps and seconds.
+        help: For each env and agent, what the agent saw and what help it had. 0.1.0 did not record that.
     """
 
-    def __init__(self, path: Path | None, study: Study) -> None:
-        identity = study.identity()
-        self._digest = _digest(identity | {"seeds": None})
-        self.path = Path("runs", _digest(identity)) if path is None else path
-        manifest = self.path / "study.json"
-        if manifest.exists():
-            with storage.reading(manifest, "study"):
-                self.record: dict[str, Any] = storage.unstamped("study", manifest.read_bytes())
-                changed = [key for key, value in identity.items() if self.record["settings"][key] != value]
-                more_seeds = changed == ["seeds"] and set(self.record["settings"]["seeds"]) < set(study.seeds)
-            if more_seeds:
-                self.record["settings"] = identity
-                self.write(manifest.name, storage.stamped("study", self.record).encode())
-            elif changed:
-                raise ValueError(
-                    f"{self.path} holds a study with other {' and '.join(changed)}. Choose another output folder."
-                )
-        elif taken := [found.name for pattern in _OUTPUTS for found in self.path.glob(pattern)]:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not (path / MANIFEST).is_file():
+            raise ValueError(f"{path} holds no study: it has no {MANIFEST}. Give the folder that pgenvs compare wrote.")
+        with storage.reading(path / MANIFEST, "study"):
+            record = storage.unstamped("study", (path / MANIFEST).read_bytes())
+            self.settings: dict[str, Any] = record["settings"]
+            self.versions: dict[str, str] = record["versions"]
+            self.target: float = format_1.study_target(path) if record["format"] == 1 else record["target"]
+            self.help: list[list[list[str]]] | None = record.get("help")
+            self.envs: list[str] = [env["label"] for env in self.settings["envs"]]
+            self.agents: list[str] = [agent["label"] for agent in self.settings["agents"]]
+        self._digest = _digest(self.settings | {"seeds": None})
+
+    @classmethod
+    def claim(cls, path: Path | None, study: Study) -> "Folder":
+        """Start a folder for a study, or find that very study already there."""
+        identity, versions = study.identity(), _versions()
+        path = Path("runs", _digest([identity, pgenvs.__version__])) if path is None else path
+        if (path / MANIFEST).exists():
+            stored = cls(path)
+            stored._check_same(identity)
+            versions = stored.versions
+        elif taken := [found.name for pattern in _OUTPUTS for found in path.glob(pattern)]:
+            raise ValueError(f"{path} already holds {taken[0]}, from something else. Choose another output folder.")
+        record = {"settings": identity, "versions": versions, "target": study.target, "help": study.help}
+        with storage.atomic(path / MANIFEST) as file:
+            file.write(storage.stamped("study", record).encode())
+        return cls(path)
+
+    def _check_same(self, identity: dict[str, Any]) -> None:
+        """Refuse to add runs that would not be comparable with those that are here. More seeds are fine."""
+        if (begun := self.versions.get("pgenvs")) != pgenvs.__version__:
             raise ValueError(
-                f"{self.path} already holds {taken[0]}, from something else. Choose another output folder."
+                f"{self.path} holds runs of pgenvs {begun}, which are not mixed with those of {pgenvs.__version__}. "
+                f"Choose another output folder. To see the old results: pgenvs report {self.path}"
             )
-        else:
-            self.record = {"settings": identity, "versions": _versions()}
-            self.write(manifest.name, storage.stamped("study", self.record).encode())
+        changed = [key for key, value in identity.items() if self.settings.get(key) != value]
+        if "seeds" in changed and set(self.settings["seeds"]) < set(identity["seeds"]):
+            changed.remove("seeds")
+        if changed:
+            raise ValueError(
+                f"{self.path} holds a study with other {' and '.join(changed)}. Choose another output folder."
+            )
 
     def write(self, name: str, content: bytes) -> None:
         """Write a whole file, or none."""

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pgenvs.audit.gap import linear_oracle
 from pgenvs.audit.gradient import GradientAudit, audit_gradient
-from pgenvs.envs.sampler import Sampler
+from pgenvs.rollouts.describe import describe
 
 from .. import storage
 from ..audited import ESTIMATORS, make_estimator
@@ -23,14 +22,14 @@ def rank_estimators(
     env: Any, action_std: float | None, horizon: int, calls: int, seed: int
 ) -> dict[str, GradientAudit]:
     """Audit each estimator on one objective, at K = 0 or else at a poor stabilising gain. The best comes first."""
-    sampler = Sampler(env)
-    oracle = linear_oracle(sampler, "pgenvs audit")
-    if not oracle.plant.sees_state or sampler.history != 1:
+    facts = describe(env)
+    oracle = facts.require_oracle("pgenvs audit")
+    if not facts.shows_state:
         raise ValueError("pgenvs audit needs an env that shows its state, for the exact critics.")
     K = np.zeros_like(oracle.riccati.K)
     K = K if oracle.evaluate(K).stable else oracle.stabilising_controller()
     objective: dict[str, Any] = {
-        "action_std": sampler.action_space.high / 10 if action_std is None else action_std,
+        "action_std": facts.action_space.high / 10 if action_std is None else action_std,
         "horizon": horizon,
     }
     nudge = 0.01 * float(np.abs(oracle.riccati.K).max() or 1)

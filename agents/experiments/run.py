@@ -17,9 +17,10 @@ from threadpoolctl import threadpool_limits
 
 import pgenvs
 from pgenvs.audit.gap import fitted_gain
-from pgenvs.envs.sampler import Sampler
+from pgenvs.rollouts.describe import describe
 
 from ..base import Agent
+from .advice import advice
 from .study import AgentChoice, EnvChoice
 
 # Seeds of global generators, and thread limits, belong to the whole process.
@@ -36,6 +37,7 @@ class Run:
         metric: "gap" on linear envs, "score" on our other envs, and "return" on anyone else's.
         gains: The policy's gain, or the one that fits it best, where the report can draw it.
         status: "ok", "diverged" (infinite cost) or "failed" (an exception, which `error` holds).
+        advice: What to try if it diverged.
     """
 
     metric: str = "gap"
@@ -50,15 +52,17 @@ class Run:
     uses_model: bool = False
     given_start: bool = False
     error: str = ""
+    advice: str = ""
 
 
 def metric_of(env: Any) -> str:
     """Return the best measure that an env allows."""
-    task = Sampler(env).unwrapped.task
-    if task is not None and task.oracle is not None and task.is_linear:
-        return "gap" if task.oracle.optimal_cost() > 0 else "return"
+    facts = describe(env)
+    if facts.oracle is not None:
+        return "gap" if facts.oracle.optimal_cost() > 0 else "return"
+    task = facts.task
     has_reference = task is not None and (task.oracle is not None or not hasattr(task.plant, "f"))
-    return "score" if has_reference and Sampler(env).unwrapped.own_rewards else "return"
+    return "score" if has_reference and facts.own_rewards else "return"
 
 
 class Meter:
@@ -66,10 +70,10 @@ class Meter:
 
     def __init__(self, run: Run, env: Any, training_env: Any, budget: int) -> None:
         self.run, self._env, self._budget = run, env, budget
-        self._task = Sampler(training_env).unwrapped.task
-        sampler, plant = Sampler(env), getattr(env.unwrapped, "plant", None)
-        plain = getattr(plant, "sees_state", False) and sampler.history == 1 and sampler.unwrapped.unchanged
-        self._draws = plain and run.metric == "gap" and sampler.observations * sampler.actions <= LARGEST_DRAWN_GAIN
+        self._task = describe(training_env).task
+        facts = describe(env)
+        small = facts.observations * facts.actions <= LARGEST_DRAWN_GAIN
+        self._draws = facts.shows_state and run.metric == "gap" and small
         self.agent: Any = None
         self._due, self._last, self._start = 0.0, 0, time.perf_counter()
 
@@ -89,10 +93,10 @@ class Meter:
             and steps < self._budget
         )
 
-    def measure(self, steps: int) -> None:
+    def measure(self, steps: int, within_budget: bool = True) -> None:
         """Evaluate now. An update that ends past the budget counts only if it was the first."""
         run, agent, paused = self.run, self.agent, time.perf_counter()
-        if run.steps and (steps == run.steps[-1] > 0 or (steps > self._budget and run.steps[-1] > 0)):
+        if run.steps and (steps == run.steps[-1] > 0 or (within_budget and steps > self._budget and run.steps[-1] > 0)):
             return
         if run.metric == "gap":
             try:
@@ -115,8 +119,20 @@ class Meter:
         self._start += time.perf_counter() - paused
 
 
-def train(env: EnvChoice, choice: AgentChoice, seed: int, steps: int, run: Run, scoring_env: Any = None) -> Any:
-    """Train an agent, fill in `run`, and return the agent."""
+def train(
+    env: EnvChoice,
+    choice: AgentChoice,
+    seed: int,
+    steps: int,
+    run: Run,
+    scoring_env: Any = None,
+    *,
+    within_budget: bool = True,
+) -> Any:
+    """Train an agent, fill in `run`, and return the agent.
+
+    The result is that of the last policy `within_budget`, or else of the very last.
+    """
     training_env, scoring_env = env.make(), scoring_env or env.make()
     run.metric = metric_of(scoring_env)
     random.seed(seed)
@@ -134,8 +150,9 @@ def train(env: EnvChoice, choice: AgentChoice, seed: int, steps: int, run: Run, 
     if not isinstance(agent, Agent) and run.steps[-1:] == [meter.steps()]:
         # Someone else's agent may have changed its policy after its last callback.
         del run.steps[-1:], run.seconds[-1:], run.values[-1:], run.gains[-1:]
-    meter.measure(meter.steps() or steps)
-    run.status = "ok" if math.isfinite(run.values[-1]) else "diverged"
+    meter.measure(meter.steps() or steps, within_budget)
+    if not math.isfinite(run.values[-1]):
+        run.status, run.advice = "diverged", advice(agent, list(choice.settings), describe(scoring_env), steps)
     return agent
 
 
@@ -146,10 +163,10 @@ def _prepared(payload: bytes) -> tuple[EnvChoice, AgentChoice, Any]:
     scoring_env = env.make()
     if isinstance(choice.kind, type) and issubclass(choice.kind, Agent):
         choice.kind(env.make(), seed=0, **copy.deepcopy(choice.settings)).learn(1)
-    elif (sampler := Sampler(scoring_env)).unwrapped.task and sampler.history:
-        pgenvs.rollout(scoring_env, np.zeros((sampler.actions, sampler.observations)), 1, seed=0)
+    elif (facts := describe(scoring_env)).task and facts.history:
+        pgenvs.rollout(scoring_env, np.zeros((facts.actions, facts.observations)), 1, seed=0)
         scoring_env.reset(seed=0)
-        scoring_env.step(np.zeros(sampler.actions))
+        scoring_env.step(np.zeros(facts.actions))
     return env, choice, scoring_env
 
 

@@ -19,13 +19,15 @@ import gymnasium as gym
 import numpy as np
 
 from pgenvs import checks
-from pgenvs.envs.sampler import Sampler
 from pgenvs.plants.files import KEYS as PLANT_KEYS
 from pgenvs.plants.files import READERS
 from pgenvs.plants.linear import LinearPlant
+from pgenvs.rollouts.describe import describe
 
 from ..base import Agent
 from ..registry import AGENTS, agent_class, checked_settings
+from ..saving import as_data
+from . import fairness
 
 KEYS = ("envs", "agents", "seeds", "steps", "target")
 
@@ -56,13 +58,20 @@ class AgentChoice:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A whole comparison. `target` is the gap whose first crossing is reported."""
+    """A whole comparison. `target` is the gap whose first crossing is reported.
+
+    Attributes:
+        in_use: For each env and agent, the settings that the agent chose there; None unless it is an `Agent`.
+        help: Likewise, what it sees and what help it has, in words.
+    """
 
     envs: tuple[EnvChoice, ...]
     agents: tuple[AgentChoice, ...]
     seeds: Sequence[int]
     steps: int
     target: float
+    in_use: list[list[dict[str, Any] | None]]
+    help: list[list[list[str]]]
 
     def groups(self) -> Iterator[tuple[int, int]]:
         """Yield the index of each env with that of each agent."""
@@ -70,18 +79,9 @@ class Study:
 
     def identity(self) -> dict[str, Any]:
         """Return everything that decides the results, as JSON data."""
-        agents = [{"label": a.label, "class": a.kind, "settings": _defaults(a.kind) | a.settings} for a in self.agents]
+        agents = [{"label": a.label, "class": a.kind, "settings": a.settings} for a in self.agents]
         content = {"envs": self.envs, "agents": agents, "seeds": list(self.seeds), "steps": self.steps}
-        return {name: _describe(value) for name, value in content.items()}
-
-
-def _defaults(kind: Any) -> dict[str, Any]:
-    parameters = inspect.signature(kind).parameters
-    return {
-        name: p.default
-        for name, p in parameters.items()
-        if name != "seed" and isinstance(p.default, int | float | str | None)
-    }
+        return {name: _describe(value) for name, value in (content | {"defaults": self.in_use}).items()}
 
 
 def _describe(value: Any) -> Any:
@@ -107,7 +107,7 @@ def _describe(value: Any) -> Any:
             source = inspect.getsource(value if value.__module__ == "__main__" else sys.modules[value.__module__])
         captured = inspect.getclosurevars(value).nonlocals if inspect.isfunction(value) else {}
         return {"code": name, "source": hashlib.sha256(source.encode()).hexdigest()[:16], **_describe(captured)}
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not hasattr(value, "module"):
         return {field.name: _describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if hasattr(value, "state_dict"):
         weights = b"".join(each.numpy().tobytes() for each in value.state_dict().values())
@@ -158,13 +158,13 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
         options["plant"] = folder / options["plant"]
     choice = EnvChoice(str(label), source, options)
     env = choice.make()
-    if Sampler(env).horizon is None:
+    facts = describe(env)
+    if facts.time_limit is None:
         raise ValueError(f"{label} has no time limit, so its episodes cannot be scored. Give max_episode_steps.")
-    found = getattr(env.unwrapped, "plant", None)
-    if "plant" in options and isinstance(found, LinearPlant):
+    if "plant" in options and facts.oracle is not None:
         # Workers get the matrices, not the file; and an edited file is another study.
         rest = {key: value for key, value in options.items() if key not in PLANT_KEYS}
-        choice = EnvChoice(str(label), source, rest | {"plant": found})
+        choice = EnvChoice(str(label), source, rest | {"plant": facts.oracle.plant})
     env.close()
     return choice
 
@@ -216,7 +216,7 @@ def make_study(
         checks.number("target (a share, such as 0.05)", target, 0, 1, above=True),
     )
     chosen = tuple(choice for entry in listed(agents) for choice in choose_agents(entry))
-    study = Study(tuple(choose_env(entry, folder) for entry in listed(envs)), chosen, seeds, steps, target)
+    study = Study(tuple(choose_env(entry, folder) for entry in listed(envs)), chosen, seeds, steps, target, [], [])
     for what, names in (
         ("envs", [e.label for e in study.envs]),
         ("agents", [a.label for a in chosen]),
@@ -225,14 +225,42 @@ def make_study(
         if not names or len(set(names)) < len(names):
             raise ValueError(f"{what} must list at least one, and none twice (a label tells two apart); got {names}.")
     for env in study.envs:
-        made = env.make()
-        for agent in chosen:
-            if inspect.isclass(agent.kind) and issubclass(agent.kind, Agent):
-                try:
-                    agent.kind(made, seed=0, **agent.settings)
-                except ValueError as error:
-                    raise ValueError(f"{agent.label} cannot run on {env.label}: {error}") from error
+        facts = describe(env.make())
+        in_use = [_settings_in_use(agent, facts.env, env.label) for agent in chosen]
+        study.in_use.append(in_use)
+        study.help.append([fairness.describe_help(settings, facts.is_image) for settings in in_use])
     return study
+
+
+def _settings_in_use(choice: AgentChoice, env: Any, env_label: str) -> dict[str, Any] | None:
+    """Build an agent, and return its settings as data."""
+    if not (inspect.isclass(choice.kind) and issubclass(choice.kind, Agent)):
+        return None
+    try:
+        settings = choice.kind(env, seed=0, **choice.settings).settings()
+    except ValueError as error:
+        raise ValueError(f"{choice.label} cannot run on {env_label}: {error}") from error
+    del settings["seed"]
+    described: dict[str, Any] = _describe({name: as_data(value) for name, value in settings.items()})
+    return described
+
+
+def stored_env(stored: dict[str, Any]) -> EnvChoice | None:
+    """Return a linear env as `Study.identity` described it, or None if it is another env or was made by code."""
+    source, options = stored["source"], stored["options"]
+    if isinstance(source, dict) and "entry_point" in source and not source["additional_wrappers"]:  # An EnvSpec.
+        options = source["kwargs"] | {"max_episode_steps": source["max_episode_steps"]} | options
+        source = source["id"]
+    if not isinstance(source, str) or not source.removeprefix("pgenvs:").startswith("pgenvs/LQ"):
+        return None
+    try:
+        if isinstance(options.get("plant"), dict):
+            options = options | {"plant": LinearPlant(**options["plant"])}
+        choice = EnvChoice(stored["label"], source, options)
+        choice.make()
+    except (ValueError, TypeError):  # Its plant was a file that has gone, or an object known only by its name.
+        return None
+    return choice
 
 
 def read_study(path: Path) -> dict[str, Any]:

@@ -10,9 +10,8 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..envs.rollout import rollout
-from ..envs.sampler import Sampler
-from .gap import linear_oracle
+from ..rollouts.describe import describe
+from ..rollouts.rollout import rollout
 from .gradient import Interval
 
 
@@ -72,9 +71,9 @@ def audit_critic(
         tolerance: The largest relative error that counts as none.
         seed: Of the episodes.
     """
-    sampler = Sampler(env)
-    oracle = linear_oracle(sampler, "audit_critic")
-    if not oracle.plant.sees_state or sampler.unwrapped.sensors or not sampler.unwrapped.unchanged:
+    facts = describe(env)
+    oracle = facts.require_oracle("audit_critic")
+    if not facts.shows_state:
         raise ValueError("audit_critic needs an env whose observation is the state, such as pgenvs/LQR-v0.")
     values = oracle.values(K, action_std=action_std, horizon=horizon, criterion=criterion)
     if not np.isfinite(values.constant[0]):
@@ -83,8 +82,8 @@ def audit_critic(
     takes_action = (
         sum(p.default is p.empty and name != "t" and p.kind < p.VAR_POSITIONAL for name, p in parameters.items()) > 1
     )
-    episodes, steps = checks.count("episodes", episodes, 20), horizon or sampler.horizon or 100
-    out = rollout(sampler.env.unwrapped, K, episodes, seed=seed, action_std=action_std, horizon=steps, record=True)
+    episodes, steps = checks.count("episodes", episodes, 20), horizon or facts.time_limit or 100
+    out = rollout(facts.base, K, episodes, seed=seed, action_std=action_std, horizon=steps, record=True)
     x, u = out.observations.reshape(episodes * steps, -1), out.actions.reshape(episodes * steps, -1)
     if takes_action and out.exploration is None:  # Q must be right off the policy's own action too.
         u = u + u.std(axis=0) * np.random.default_rng(seed).standard_normal(u.shape)

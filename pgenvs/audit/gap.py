@@ -8,14 +8,15 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..envs.actors import start_actor
-from ..envs.network import Weighted
-from ..envs.rollout import episode_length, rollout, runnable
-from ..envs.sampler import Sampler
-from ..envs.unwrap import frozen_statistics
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import Feedback
 from ..oracles.oracle import Oracle
+from ..rollouts.actors import start_actor
+from ..rollouts.describe import Description, describe, frozen_statistics
+from ..rollouts.network_policy import NetworkPolicy
+from ..rollouts.plan import Plan
+from ..rollouts.rollout import episode_length, rollout, runnable
+from ..rollouts.routes import run_episodes
 
 _MOST_STEPS = 5000
 
@@ -39,31 +40,20 @@ class Gap:
     stable: Any
 
 
-def linear_oracle(sampler: Sampler, caller: str) -> Oracle:
-    """Return the exact oracle behind an env, or say why there is none."""
-    task = sampler.unwrapped.task
-    if task is None or task.oracle is None or not task.is_linear:
-        raise ValueError(
-            f"{caller} needs a linear pgenvs env, single or from gym.make_vec; got {sampler.env.unwrapped}. "
-            "For the nonlinear envs there is pgenvs.score."
-        )
-    return task.oracle
-
-
-def exact_form(policy: Any, sampler: Sampler) -> Feedback | None:
+def exact_form(policy: Any, facts: Description) -> Feedback | None:
     """Return the linear controller of the plant that a runnable policy amounts to, if it does."""
-    history = sampler.history
-    if history is None or not sampler.unwrapped.unchanged:
+    history = facts.history
+    if history is None or not facts.unchanged:
         return None
-    if isinstance(policy, Weighted):
+    if isinstance(policy, NetworkPolicy):
         return policy.as_feedback(history)
     # Someone else's agent may call anything K, so believe it only if the actions agree.
     K = getattr(policy, "K", None)
-    if not isinstance(K, np.ndarray) or K.shape != (sampler.actions, sampler.observations) or not np.isfinite(K).all():
+    if not isinstance(K, np.ndarray) or K.shape != (facts.actions, facts.observations) or not np.isfinite(K).all():
         return None
     actor, rng = start_actor(policy, slice(None), 4), np.random.default_rng(0)
     for size in (1.0, 1e-3, 1e3):
-        probe = size * rng.standard_normal((4, sampler.observations))
+        probe = size * rng.standard_normal((4, facts.observations))
         if not np.allclose(
             np.reshape(actor(probe), (4, -1)), -probe @ K.T, rtol=1e-5, atol=1e-6 * size * np.abs(K).max()
         ):
@@ -73,7 +63,7 @@ def exact_form(policy: Any, sampler: Sampler) -> Feedback | None:
 
 def fitted_gain(env: Any, policy: Any) -> Array:
     """Return the K for which −K·obs plus a constant best fits a policy's actions, early in its own episodes."""
-    out = rollout(env, policy, 64, seed=0, horizon=min(Sampler(env).horizon or 10, 10), record=True)
+    out = rollout(env, policy, 64, seed=0, horizon=min(describe(env).time_limit or 10, 10), record=True)
     x, u = (each.reshape(out.costs.size, -1) for each in (out.observations, out.actions))
     gain: Array = -np.linalg.lstsq(x - x.mean(axis=0), u)[0].T
     return gain
@@ -101,34 +91,36 @@ def optimality_gap(
         horizon: Compare costs over this many steps instead. For linear controllers only.
         steps: The length of sampled episodes. By default the env's, or longer if the criterion needs it.
     """
-    sampler = Sampler(env)
-    oracle, policy = linear_oracle(sampler, "optimality_gap"), runnable(policy, sampler)
+    facts = describe(env)
+    oracle, policy = facts.require_oracle("optimality_gap"), runnable(policy, facts)
     optimum = oracle.optimal_cost(horizon)
     if not optimum > 0:
         raise ValueError("The optimal cost is 0, so no gap relative to it exists. Compare C_K itself.")
-    feedback = exact_form(policy, sampler)
+    feedback = exact_form(policy, facts)
     if feedback is not None:
         result = oracle.evaluate(feedback, horizon=horizon)
         return Gap(np.maximum(result.C_K / optimum - 1, 0.0), 0.0, True, True, result.stable)
     if horizon is not None:
         raise ValueError("horizon= is for linear controllers. To sample for longer or shorter, give steps=.")
-    free = steps is None and sampler.unwrapped.bare
-    length = episode_length(sampler, max(sampler.horizon or 100, _steps_needed(oracle)) if free else steps)
+    free = steps is None and facts.bare
+    length = episode_length(facts, max(facts.time_limit or 100, _steps_needed(oracle)) if free else steps)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
-    gap = _sample(sampler, policy, keys, checks.count("The number of steps", length, 4))
+    gap = _sample(facts, policy, keys, checks.count("The number of steps", length, 4))
     if free and not gap.settled and oracle.plant.criterion == "average" and length < _MOST_STEPS:
-        return _sample(sampler, policy, keys[: max(len(keys) // 8, 32)], min(8 * length, _MOST_STEPS))
+        return _sample(facts, policy, keys[: max(len(keys) // 8, 32)], min(8 * length, _MOST_STEPS))
     return gap
 
 
-def _sample(sampler: Sampler, policy: Any, keys: Array, length: int) -> Gap:
-    oracle, task = linear_oracle(sampler, "optimality_gap"), sampler.unwrapped.task
+def _sample(facts: Description, policy: Any, keys: Array, length: int) -> Gap:
+    oracle, task = facts.require_oracle("optimality_gap"), facts.task
     plant, infinite = oracle.plant, Gap(math.inf, 0.0, False, True, False)
-    with frozen_statistics(sampler.env):
-        out = sampler.run(policy, keys[:32] if plant.criterion == "average" else keys, length, regret=True)
+    with frozen_statistics(facts.env):
+        out = run_episodes(
+            facts, policy, Plan(keys[:32] if plant.criterion == "average" else keys, length, regret=True)
+        )
         if plant.criterion == "average" and not out.diverged.any():
             # The policy copes with the real starts. From rest, a slow transient cannot pass for the steady state.
-            out = sampler.run(policy, keys, length, regret=True, x0=np.zeros(plant.states))
+            out = run_episodes(facts, policy, Plan(keys, length, regret=True, x0=np.zeros(plant.states)))
     regret = out.regrets / oracle.optimal_cost()
     if not out.diverged.any():
         return _from_regret(regret, oracle)

@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..envs.rollout import runnable
-from ..envs.sampler import Sampler
 from ..oracles.controllers import DynamicController, Feedback
+from ..rollouts.describe import Description, describe
+from ..rollouts.rollout import runnable
 from .gap import exact_form
 from .reference import reference_gradient
 
@@ -91,18 +91,18 @@ def audit_gradient(
         tolerance: The largest relative bias that counts as none.
         seed: Of `rng`.
     """
-    sampler, rng = Sampler(env), np.random.default_rng(seed)
+    facts, rng = describe(env), np.random.default_rng(seed)
     calls, tolerance = checks.count("calls", calls, 20), checks.number("tolerance", tolerance, above=True)
-    held = getattr(sampler.env.unwrapped, "oracle_info", None)
+    held = getattr(facts.base, "oracle_info", None)
     if action_std is None and horizon is None and held is not None:
         action_std, horizon = held.settings["action_std"], held.settings["horizon"]
     action_std = 0.0 if action_std is None else action_std
     objective = f"action_std={action_std}, horizon={horizon}"
-    truth, doubt, undiscounted = _truth(sampler, K, action_std, horizon)
+    truth, doubt, undiscounted = _truth(facts, K, action_std, horizon)
     samples: list[Array] = []
     while True:
         for call in range(len(samples), min(max(2 * len(samples), _FIRST_LOOK), calls)):
-            found = estimator(sampler.env, np.array(K, float) if isinstance(K, list | np.ndarray) else K, rng)
+            found = estimator(facts.env, np.array(K, float) if isinstance(K, list | np.ndarray) else K, rng)
             found = found.block if isinstance(found, DynamicController) else found
             samples.append(checks.matrix(f"The estimate of call {call + 1}", found, truth.shape, "like K").ravel())
         audit, open_question = _judge(np.array(samples), truth, doubt, undiscounted, tolerance)
@@ -110,12 +110,12 @@ def audit_gradient(
             return replace(audit, objective=objective)
 
 
-def _truth(sampler: Sampler, K: Any, action_std: Any, horizon: int | None) -> tuple[Array, float, Array | None]:
+def _truth(facts: Description, K: Any, action_std: Any, horizon: int | None) -> tuple[Array, float, Array | None]:
     """Return the gradient, a bound on its error, and what an estimator without its outer γᵗ would give."""
-    task, undiscounted = sampler.unwrapped.task, None
-    feedback = exact_form(runnable(K, sampler), sampler) if task and task.is_linear else None
+    task, undiscounted = facts.task, None
+    feedback = exact_form(runnable(K, facts), facts) if task and task.is_linear else None
     if task is None or task.oracle is None or feedback is None:
-        sampled = reference_gradient(sampler.env, K, action_std=action_std, horizon=horizon)
+        sampled = reference_gradient(facts.env, K, action_std=action_std, horizon=horizon)
         truth, doubt = sampled.grad, 3.5 * float(np.linalg.norm(sampled.grad_stderr))
     else:
         if feedback.gain.ndim > 2:
@@ -130,11 +130,11 @@ def _truth(sampler: Sampler, K: Any, action_std: Any, horizon: int | None) -> tu
             < 1e-18 * result.C_K
         ):
             truth = 0 * truth  # Round-off at a stationary point.
-        if sampler.gamma < 1:
-            steps = horizon or sampler.horizon or 100
+        if facts.gamma < 1:
+            steps = horizon or facts.time_limit or 100
             schedule = Feedback(np.tile(feedback.gain, (steps, 1, 1)), feedback.history, feedback.start, True)
             each = oracle.evaluate(schedule, action_std=action_std, horizon=steps).grad_C
-            undiscounted = sign * np.tensordot(1 / np.maximum(sampler.gamma ** np.arange(steps), 1e-200), each, 1)
+            undiscounted = sign * np.tensordot(1 / np.maximum(facts.gamma ** np.arange(steps), 1e-200), each, 1)
     if not truth.any():
         raise ValueError("The gradient at K is zero, so no bias relative to it exists. Audit away from the optimum.")
     return truth, doubt, undiscounted

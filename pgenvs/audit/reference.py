@@ -11,15 +11,17 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..envs.network import Network, Weighted
-from ..envs.rollout import episode_length, is_controller, runnable
-from ..envs.sampler import Sampler
-from ..envs.task import Task
-from ..envs.unwrap import as_env, frozen_statistics
+from ..engine.network import Network
+from ..engine.task import Task
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import DynamicController
 from ..oracles.reference import ReferenceController
 from ..plants.linear import LinearPlant
+from ..rollouts.describe import Description, as_env, describe, frozen_statistics
+from ..rollouts.network_policy import NetworkPolicy
+from ..rollouts.plan import Plan
+from ..rollouts.rollout import episode_length, is_controller, runnable
+from ..rollouts.routes import run_episodes
 
 _ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[float, float]]]" = (
     weakref.WeakKeyDictionary()
@@ -39,13 +41,15 @@ def reference_controller(env: Any) -> Any:
 
 def anchors(env: Any, episodes: int, seed: int, horizon: int) -> tuple[float, float]:
     """Return the mean cost of doing nothing, and of the reference controller."""
-    bare, controller = Sampler(env.unwrapped), functools.partial(reference_controller, env)
-    known = _ANCHORS.setdefault(bare.unwrapped.task, {}) if bare.unwrapped.task else {}
+    bare, controller = describe(env.unwrapped), functools.partial(reference_controller, env)
+    known = _ANCHORS.setdefault(bare.task, {}) if bare.task else {}
     if (episodes, seed, horizon) not in known:
         network = Network(bare.observations, bare.actions)
-        policies = runnable(controller(), bare), Weighted(network, np.zeros((1, network.size)))
+        policies = runnable(controller(), bare), NetworkPolicy(network, np.zeros((1, network.size)))
         keys = episode_keys(seed, np.arange(episodes))
-        best, idle = (float(bare.run(policy, keys, horizon, gamma=bare.gamma).cost.mean()) for policy in policies)
+        best, idle = (
+            float(run_episodes(bare, policy, Plan(keys, horizon, bare.gamma)).cost.mean()) for policy in policies
+        )
         if not best < idle:
             raise ValueError(
                 "On this plant the reference controller is no better than doing nothing, so it sets no scale."
@@ -59,14 +63,14 @@ def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, h
 
     All three run on the same starts and noise. The reference is good, not optimal, so a score can pass 1.
     """
-    sampler = Sampler(env)
-    if not sampler.unwrapped.own_rewards:
-        raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {sampler.env}.")
-    episodes, seed, horizon = (checks.count("episodes", episodes), checked_seed(seed), episode_length(sampler, horizon))
-    idle, best = anchors(sampler.env, episodes, seed, horizon)
-    with frozen_statistics(sampler.env):
-        out = sampler.run(
-            runnable(policy, sampler), episode_keys(seed, np.arange(episodes)), horizon, gamma=sampler.gamma
+    facts = describe(env)
+    if not facts.own_rewards:
+        raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {facts.env}.")
+    episodes, seed, horizon = (checks.count("episodes", episodes), checked_seed(seed), episode_length(facts, horizon))
+    idle, best = anchors(facts.env, episodes, seed, horizon)
+    with frozen_statistics(facts.env):
+        out = run_episodes(
+            facts, runnable(policy, facts), Plan(episode_keys(seed, np.arange(episodes)), horizon, facts.gamma)
         )
     return float((idle - out.cost.mean()) / (idle - best))
 
@@ -105,13 +109,13 @@ def reference_gradient(
         horizon: Steps per episode; the env's by default.
         step: The nudge, relative to each parameter's size. With contact, use about 0.05.
     """
-    sampler = Sampler(env)
+    facts = describe(env)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
-    std, length = (checks.deviations("action_std", action_std, sampler.actions), episode_length(sampler, horizon))
-    centre, build = _parametrised(policy, parameters, sampler)
+    std, length = (checks.deviations("action_std", action_std, facts.actions), episode_length(facts, horizon))
+    centre, build = _parametrised(policy, parameters, facts)
 
     def costs(theta: Array) -> Array:
-        out = sampler.run(build(theta), keys, length, gamma=sampler.gamma, std=std)
+        out = run_episodes(facts, build(theta), Plan(keys, length, facts.gamma, std))
         if out.diverged.any():
             raise ValueError("Episodes of this policy diverge, so it has no reference gradient. Shorten horizon.")
         return out.cost
@@ -129,12 +133,12 @@ def _mean_and_error(values: Array) -> tuple[float, float]:
     return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))
 
 
-def _parametrised(policy: Any, parameters: Any, sampler: Sampler) -> tuple[Array, Callable[[Array], Any]]:
+def _parametrised(policy: Any, parameters: Any, facts: Description) -> tuple[Array, Callable[[Array], Any]]:
     """Return a policy's parameters, and the function that builds it from them."""
     if parameters is not None:
         return checks.real_array("parameters", parameters), lambda theta: functools.partial(policy, theta)
-    compiled = runnable(policy, sampler)
-    if not isinstance(compiled, Weighted) or (len(compiled.weights) > 1 and not compiled.by_time):
+    compiled = runnable(policy, facts)
+    if not isinstance(compiled, NetworkPolicy) or (len(compiled.weights) > 1 and not compiled.by_time):
         raise ValueError("policy must be one gain, controller or agent, or a function with parameters=.")
     sign = -1 if is_controller(policy) and not isinstance(policy, DynamicController) else 1
     shaped = compiled.network.layers(compiled.weights)[0] if is_controller(policy) else compiled.weights

@@ -1,1 +1,1 @@
-"""The simulator, and its single, vector and whole-episode forms."""
+"""What Gymnasium sees: the single env, the vector env, wrappers and `info`."""

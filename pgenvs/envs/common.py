@@ -8,13 +8,13 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
+from ..engine.simulator import Simulator
+from ..engine.task import Task, make_task
 from ..kernels.noise import checked_seed
 from ..oracles.oracle import Oracle
 from ..plants.linear import LinearPlant
 from ..sensors.base import Moment
 from .info import OracleInfo
-from .simulator import Simulator
-from .task import Task, make_task
 
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array", "human"], "render_fps": 20}
 _RENDER_SIZE = 400

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..engine.task import Task
 from ..oracles.controllers import CONTROLLERS, DynamicController, HistoryController, TimeVaryingGain, as_feedback
-from .task import Task
 
 _STEP_SIZE_LIMIT = 32
 OPTIONS = ("K", "action_std", "horizon")

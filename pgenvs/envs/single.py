@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from ..checks import Array
+from ..engine.simulator import step
 from ..kernels.jit import unchecked
 from ..kernels.noise import episode_keys
 from .common import METADATA, Common
-from .simulator import step
 
 # Vector envs and TorchRL batch 0-d arrays rightly, but not NumPy's bool scalars.
 _FALSE, _TRUE = np.array(False), np.array(True)

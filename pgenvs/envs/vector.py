@@ -10,11 +10,11 @@ from gymnasium.vector.utils import batch_space
 
 from .. import checks
 from ..checks import Array
+from ..engine.simulator import Report
+from ..engine.task import Task
 from ..kernels.noise import checked_seed, episode_keys
 from ..sensors.base import Moment
 from .common import METADATA, Common
-from .simulator import Report
-from .task import Task
 
 _NEVER = 2**62
 

@@ -18,6 +18,7 @@ from .lyapunov import SOLVED, PrecisionError
 from .values import Values, finite_values, stationary_values
 
 MAX_HORIZON = 1_000_000
+MAX_KRONECKER_STATES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,23 @@ class Oracle:
             cost, stable, grad_std = scalars[COST], scalars.item(STABLE) == SOLVED, scalars[stds]
         plain = not isinstance(K, CONTROLLERS) and not isinstance(K, Feedback)
         return Evaluation(gain if plain else K, cost, P, Sigma, _shaped_like(K, grad), grad_std, stable, name)
+
+    def kronecker(self, K: Any) -> Array:
+        """Return P_K of one gain in closed form: vec P = (I − γ·Lᵀ ⊗ Lᵀ)⁻¹·vec(stage weight), with L = A − BKC.
+
+        It takes states⁶ operations, so it is for learning and checking. `evaluate` gives the same in states³.
+        """
+        plant = self.plant
+        if plant.states > MAX_KRONECKER_STATES:
+            raise ValueError(
+                f"The Kronecker form is limited to {MAX_KRONECKER_STATES} states; got {plant.states}. Use evaluate."
+            )
+        F = checks.matrix("K", K, self._shape, "one row per input") @ plant.C
+        L = np.sqrt(plant.gamma) * (plant.A - plant.B @ F)
+        if np.abs(np.linalg.eigvals(L)).max() >= 1:
+            return np.full(L.shape, np.inf)
+        weight = plant.Q + F.T @ plant.R @ F - plant.N @ F - F.T @ plant.N.T
+        return np.linalg.solve(np.eye(L.size) - np.kron(L.T, L.T), weight.ravel()).reshape(L.shape)
 
     def optimum(self, horizon: int | None = None) -> Evaluation:
         """Return the best causal controller and its evaluation.

@@ -63,7 +63,7 @@ class CustomPlant(NonlinearPlant):
     def _build(self) -> Dynamics:
         start = checks.real_array("x0_mean", self.x0_mean).ravel()
         limit = checks.real_array("action_bound", self.action_bound).ravel()
-        n, g = len(start), self.g if self.g and self.observe == "sensors" else _whole_state
+        n, g = len(start), _whole_state if self.sees_state or self.g is None else self.g
         check_size("states", n)
         if not n or not len(limit) or limit.min() <= 0:
             raise ValueError("x0_mean needs one entry per state, and action_bound one above 0 per input.")
@@ -112,6 +112,10 @@ class CustomPlant(NonlinearPlant):
         if y.ndim != 1 or not y.size:
             raise ValueError(f"g must return a flat array; at step 0 it returned shape {y.shape}.")
         return size if np.ndim(self.V) else max(size, len(y)), len(y)
+
+    @property
+    def sees_state(self) -> bool:
+        return self.g is None or self.observe == "state"
 
     @property
     def _typical(self) -> Array:

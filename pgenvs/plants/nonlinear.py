@@ -52,6 +52,11 @@ class NonlinearPlant:
         raise NotImplementedError
 
     @property
+    def sees_state(self) -> bool:
+        """Whether the observation tells the whole state."""
+        return self.observe == "state"
+
+    @property
     def look(self) -> Look:
         """How it is drawn."""
         raise NotImplementedError

@@ -31,14 +31,3 @@ class History:
         if previous is not None:
             np.copyto(stacked[:, size:], previous[:, :-size], where=moment.steps[:, None] > 0)
         return stacked
-
-
-def windows(observations: Array, length: int) -> Array:
-    """Return what `History` reads along whole episodes, from observations (episodes, steps, size)."""
-    if length == 1:
-        return observations
-    episodes, steps, size = observations.shape
-    stacked = np.zeros((episodes, steps, length * size))
-    for lag in range(min(length, steps)):
-        stacked[:, lag:, lag * size : (lag + 1) * size] = observations[:, : steps - lag]
-    return stacked

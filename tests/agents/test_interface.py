@@ -28,7 +28,7 @@ def test_ars_with_equal_returns_stands_still():
 @pytest.mark.parametrize("name", ["ars", "reinforce", "npg", "cem", "lspi", "identification"])
 def test_an_exploding_plant_leaves_everything_finite(name):
     agent = make_agent(name, gym.make(LQR, A=10, B=1, max_episode_steps=400), seed=0).learn(30_000)
-    assert all(np.isfinite(array).all() for array in agent.model.arrays().values())
+    assert all(np.isfinite(array).all() for array in agent.arrays().values())
 
 
 @pytest.mark.parametrize(
@@ -36,16 +36,15 @@ def test_an_exploding_plant_leaves_everything_finite(name):
 )
 def test_backpropagation_matches_finite_differences(policy):
     agent = REINFORCE(LQG, seed=0, policy=policy, horizon=6).learn(200)
-    model, batch = agent.model, pgenvs.rollout(LQG, agent, 3, seed=0, action_std=0.1, horizon=6, record=True)
-    upstream, weights = np.random.default_rng(0).standard_normal(batch.actions.shape), model.weights
+    batch = pgenvs.rollout(LQG, agent, 3, seed=0, action_std=0.1, horizon=6, record=True)
+    upstream, weights = np.random.default_rng(0).standard_normal(batch.actions.shape), agent.policy.weights
+    gradient = agent.coordinates.to_search(agent.policy.backward(batch, upstream))
 
     def total(step):
-        model.weights = weights + model.unfold(step)
-        return np.sum(upstream * model.means(batch))
+        agent.policy.weights = weights + agent.coordinates.to_weights(step)
+        return np.sum(upstream * agent.policy.means(batch))
 
-    np.testing.assert_allclose(
-        model.gradient(batch, upstream), finite_differences(total, np.zeros(model.size)), atol=1e-6
-    )
+    np.testing.assert_allclose(gradient, finite_differences(total, np.zeros(len(weights))), atol=1e-6)
 
 
 def test_sb3s_evaluate_policy_carries_a_policys_memory():
@@ -83,12 +82,12 @@ def test_damaged_foreign_and_mismatched_files(here, monkeypatch):
     (here / "cut.npz").write_bytes((here / "good.npz").read_bytes()[:500])
     np.savez("foreign.npz", x=1)
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", 2)
+        patch.setattr(storage, "FORMAT", 3)
         agent.save("future.npz")
     for name, message in [
         ("cut", "Cannot read"),
         ("foreign", "lacks 'header'"),
-        ("future", "format 2"),
+        ("future", "format 3"),
         ("absent", "No such file"),
     ]:
         with pytest.raises(ValueError, match=message):

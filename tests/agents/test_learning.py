@@ -16,7 +16,7 @@ from pgenvs.plants.catalogue import CATALOGUE
 # (steps, gap). The zero gain's gap is 3.02.
 SLOW = dict.fromkeys(["reinforce-v0", "reinforce-v1", "one-point"], (1_000_000, 0.5))
 SLOW |= dict.fromkeys(["cem", "cma-es", "genetic", "simulated-annealing", "shifted", "two-point"], (600_000, 0.05))
-SLOW |= {"ppo": (20_000, 0.5), "sac": (12_000, 1.0), "a2c": (20_000, 1.0), "trpo": (20_000, 1.0)}
+SLOW |= {"ppo": (12_000, 0.1), "sac": (8_000, 0.1), "a2c": (12_000, 0.5), "trpo": (12_000, 0.5)}
 
 
 @pytest.fixture(autouse=True)

@@ -38,7 +38,8 @@ def test_the_order_of_variance(env):
 
 def without_outer_discount(env, K, rng):
     batch = pgenvs.rollout(env, K, 256, seed=int(rng.integers(2**32)), record=True, **OBJECTIVE)
-    return estimators.gain_gradient(batch, estimators.cost_to_go(batch, 0.8), 0.7)
+    to_go = estimators.cost_to_go(batch, 0.8)
+    return -np.einsum("et,eti,etj->ij", to_go, batch.exploration, batch.observations) / (0.7**2 * len(to_go))
 
 
 RIGHT = make_estimator("baseline", episodes=256, **OBJECTIVE)

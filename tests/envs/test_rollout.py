@@ -6,7 +6,12 @@ import pytest
 from helpers import IDS, LQG, LQR, make
 
 import pgenvs
-from pgenvs.envs.network import Network, Weighted
+from pgenvs.engine.network import Network
+from pgenvs.rollouts.describe import describe
+from pgenvs.rollouts.network_policy import NetworkPolicy
+from pgenvs.rollouts.plan import Plan
+from pgenvs.rollouts.routes import run_episodes
+from pgenvs.rollouts.stepped import run_stepped
 from pgenvs.wrappers import HistoryObservation
 
 K = np.full((2, 4), 0.1)
@@ -27,19 +32,40 @@ def test_the_first_episode_is_the_envs_own(name):
 
 @pytest.mark.parametrize(
     "network",
-    [Network(2, 2), Network(2, 2, history=3), Network(2, 2, memory=2), Network(2, 2, (9, 5), 2, 1, True)],
+    [
+        Network(2, 2),
+        Network(2, 2, history=3),
+        Network(2, 2, memory=2),
+        Network(2, 2, averages=3),
+        Network(2, 2, (9, 5), 2, 1, True, 2),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("rows", [1, 150])
 def test_compiled_and_stepped_rollouts_agree(network, rows):
-    policy = Weighted(network, 0.03 * np.random.default_rng(0).standard_normal((rows, network.size)))
-    inputs = policy.first_inputs(150)
-    fast, slow = (
-        pgenvs.rollout(LQG, each, 150, seed=0, action_std=[0.1, 0.3], record=True)
-        for each in (policy, lambda y: policy.act(y, inputs))
-    )
+    policy = NetworkPolicy(network, 0.03 * np.random.default_rng(0).standard_normal((rows, network.size)))
+    plan = Plan(np.arange(150), 30, std=np.array([0.1, 0.3]), record=True)
+    fast, slow = (route(describe(LQG), policy, plan) for route in (run_episodes, run_stepped))
     for name in ("cost", "path", "actions", "costs", "exploration"):
         np.testing.assert_allclose(getattr(fast, name), getattr(slow, name), atol=1e-10)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_batch_gives_back_the_windows_that_the_policy_saw(bias):
+    """The pendulum clips, so the averages must hold the applied actions."""
+    network = Network(2, 1, history=2, bias=bias, averages=3)
+    policy = NetworkPolicy(network, np.random.default_rng(0).standard_normal((1, network.size)))
+    out = pgenvs.rollout("pgenvs/Pendulum-v0", policy, 5, seed=0, action_std=1.0, horizon=20, record=True)
+    assert np.abs(out.actions).max() > 2
+    means = network.forward(policy.weights[0], out.windows(network.window)[:, :-1])[-1]
+    np.testing.assert_allclose(means + out.exploration, out.actions, atol=1e-10)
+
+
+def test_a_gain_on_averages_is_a_dynamic_controller():
+    network = Network(2, 2, history=2, memory=1, averages=3)
+    policy = NetworkPolicy(network, 0.05 * np.random.default_rng(0).standard_normal((1, network.size)))
+    twin = NetworkPolicy.from_feedback(policy.as_feedback())
+    np.testing.assert_allclose(*(pgenvs.rollout(LQG, each, 3, seed=0).cost for each in (policy, twin)))
 
 
 def test_history_wrapper_records_what_it_shows():

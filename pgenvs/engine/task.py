@@ -19,7 +19,7 @@ from ..plants.linear import LinearPlant
 from ..plants.nonlinear import NonlinearPlant
 from ..plants.scenes import slider_look
 from ..plants.sources import load_plant
-from .engine import FIXED_ROWS
+from .lanes import FIXED_ROWS
 from .scales import linear_scales, nonlinear_scales
 
 _NONLINEAR = {
@@ -70,7 +70,7 @@ class Task:
 
     @functools.cached_property
     def program(self) -> Array:
-        """Everything that `engine` needs, in the order of its slots."""
+        """Everything that `lanes.py` needs, in the order of its slots."""
         d, scales = self.dynamics, self.scales
         sizes: list[float] = [
             address_of(d.step),
@@ -106,7 +106,9 @@ class Task:
 
     def metadata(self) -> dict[str, Any]:
         """Return what agents must know, in a form that passes through every wrapper and vector env."""
-        return {"gamma": self.plant.gamma, "unbounded_actions": self.is_linear}
+        plant = self.plant
+        facts = {"gamma": plant.gamma, "unbounded_actions": self.is_linear, "partial_sensors": not plant.sees_state}
+        return facts | {"criterion": plant.criterion if isinstance(plant, LinearPlant) else "finite-horizon"}
 
     def starts(self, x0: Any, lanes: int) -> Array:
         """Check `x0`, and return it with no row (draw the start), one row, or a row per lane."""

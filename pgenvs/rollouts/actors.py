@@ -7,37 +7,53 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
-from .network import Weighted
+from .network_policy import NetworkPolicy
 
-Actor = Callable[[Array], Any]
+
+class Actor:
+    """A policy during one batch of episodes, with whatever memory it has."""
+
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self._function = function
+
+    def __call__(self, observations: Array) -> Any:
+        return self._function(observations)
+
+    def remember(self, actions: Array) -> None:
+        """Hear which actions were applied, with their exploration noise and after clipping."""
 
 
 def start_actor(policy: Any, episodes: slice, lanes: int) -> Actor:
-    """Return the actor for one batch of episodes. It keeps whatever memory the policy has."""
-    if isinstance(policy, Weighted):
+    """Return the actor for these episodes of a plan."""
+    if isinstance(policy, NetworkPolicy):
         return _NetworkActor(policy, episodes, lanes)
     if hasattr(policy, "predict"):
         actor = _PredictActor(policy.predict)
         # An SB3 model expects what its VecNormalize showed it, and `predict` does not apply that.
         normaliser = getattr(policy, "get_vec_normalize_env", lambda: None)()
-        return actor if normaliser is None else lambda observations: actor(normaliser.normalize_obs(observations))
+        return actor if normaliser is None else Actor(lambda seen: actor(normaliser.normalize_obs(seen)))
     if getattr(policy, "__name__", "") == "predict" and hasattr(policy, "__self__"):
         return start_actor(policy.__self__, episodes, lanes)
-    function: Actor = policy
-    return function
+    return Actor(policy)
 
 
-class _NetworkActor:
-    def __init__(self, policy: Weighted, episodes: slice, lanes: int) -> None:
-        self._policy, self._episodes, self._step = policy, episodes, -1
+class _NetworkActor(Actor):
+    def __init__(self, policy: NetworkPolicy, episodes: slice, lanes: int) -> None:
+        self._policy = policy
+        self._episodes = episodes
         self._inputs = policy.first_inputs(lanes)
+        self._step = -1
 
     def __call__(self, observations: Array) -> Array:
         self._step += 1
-        return self._policy.act(observations, self._inputs, self._step, self._episodes)
+        self._policy.network.window.see(self._inputs, observations, first=self._step == 0)
+        return self._policy.act(self._inputs, self._step, self._episodes)
+
+    def remember(self, actions: Array) -> None:
+        self._policy.network.window.remember(self._inputs, actions)
 
 
-class _PredictActor:
+class _PredictActor(Actor):
     """Calls `predict` as SB3's `evaluate_policy` does, with those of its keywords that it takes.
 
     A hand-written `predict` often takes one observation only, and on a batch may even return nonsense of the

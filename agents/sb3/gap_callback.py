@@ -8,11 +8,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pgenvs import checks
 from pgenvs.audit.critic import compare_values
-from pgenvs.audit.gap import fitted_gain, linear_oracle, optimality_gap
+from pgenvs.audit.gap import fitted_gain, optimality_gap
 from pgenvs.checks import Array
-from pgenvs.envs.rollout import rollout
-from pgenvs.envs.sampler import Sampler
 from pgenvs.oracles.oracle import Oracle
+from pgenvs.rollouts.describe import describe
+from pgenvs.rollouts.rollout import rollout
 
 
 class GapCallback(BaseCallback):
@@ -34,8 +34,8 @@ class GapCallback(BaseCallback):
 
     def __init__(self, env: Any, every: int = 2048, episodes: int = 64) -> None:
         super().__init__()
-        self._sampler, self._episodes = Sampler(env), checks.count("episodes", episodes, 2)
-        self._plant, self._every = (linear_oracle(self._sampler, "GapCallback").plant, checks.count("every", every))
+        self._facts, self._episodes = describe(env), checks.count("episodes", episodes, 2)
+        self._plant, self._every = (self._facts.require_oracle("GapCallback").plant, checks.count("every", every))
         self.history: list[dict[str, float]] = []
 
     def _on_step(self) -> bool:
@@ -49,11 +49,11 @@ class GapCallback(BaseCallback):
         self._evaluate()
 
     def _evaluate(self) -> None:
-        env = self._sampler.env
+        env = self._facts.env
         figures = {"gap": float(optimality_gap(env, self.model, episodes=self._episodes).gap)}
-        if self._plant.sees_state and self._sampler.history == 1 and self._sampler.unwrapped.unchanged:
+        if self._facts.shows_state:
             x = rollout(
-                env, self.model, self._episodes, seed=0, horizon=min(self._sampler.horizon or 20, 20), record=True
+                env, self.model, self._episodes, seed=0, horizon=min(self._facts.time_limit or 20, 20), record=True
             ).observations
             rows = x.reshape(-1, x.shape[-1])
             K = fitted_gain(env, self.model)

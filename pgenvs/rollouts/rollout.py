@@ -7,8 +7,11 @@ import numpy as np
 from .. import checks
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import CONTROLLERS, as_feedback
-from .network import Weighted
-from .sampler import Rollouts, Sampler
+from .batch import Rollouts
+from .describe import Description, describe
+from .network_policy import NetworkPolicy
+from .plan import Plan
+from .routes import run_episodes
 
 DEFAULT_EPISODES = 1024
 
@@ -16,34 +19,34 @@ DEFAULT_EPISODES = 1024
 def is_controller(policy: Any) -> bool:
     """Say whether a policy is a gain or another linear controller, and so not code to call."""
     return isinstance(policy, CONTROLLERS) or not (
-        callable(policy) or hasattr(policy, "predict") or isinstance(policy, Weighted)
+        callable(policy) or hasattr(policy, "predict") or isinstance(policy, NetworkPolicy)
     )
 
 
-def runnable(policy: Any, sampler: Sampler) -> Any:
+def runnable(policy: Any, facts: Description) -> Any:
     """Return the form of a policy that runs fastest."""
     if is_controller(policy):
-        return Weighted.from_feedback(as_feedback(policy, sampler.actions, sampler.observations))
+        return NetworkPolicy.from_feedback(as_feedback(policy, facts.actions, facts.observations))
     compiled = getattr(policy, "compiled", None)
-    if not isinstance(compiled, Weighted):
+    if not isinstance(compiled, NetworkPolicy):
         return policy
     sizes = compiled.network.observations, compiled.network.actions
-    if sizes != (sampler.observations, sampler.actions):
+    if sizes != (facts.observations, facts.actions):
         raise ValueError(
             f"The agent takes {sizes[0]} observations and gives {sizes[1]} actions; this env has "
-            f"{sampler.observations} and {sampler.actions}."
+            f"{facts.observations} and {facts.actions}."
         )
     return compiled
 
 
-def episode_length(sampler: Sampler, horizon: int | None) -> int:
+def episode_length(facts: Description, horizon: int | None) -> int:
     """Return `horizon`, or else the env's time limit."""
-    if horizon is None and sampler.horizon is None:
+    if horizon is None and facts.time_limit is None:
         raise ValueError("This env has no time limit (env.unwrapped has lost it). Give horizon=.")
-    length = checks.count("horizon", sampler.horizon if horizon is None else horizon)
-    if not sampler.unwrapped.bare and length > (sampler.horizon or length):
+    length = checks.count("horizon", facts.time_limit if horizon is None else horizon)
+    if not facts.bare and length > (facts.time_limit or length):
         raise ValueError(
-            f"horizon={length} is past the env's time limit of {sampler.horizon}. Raise max_episode_steps."
+            f"horizon={length} is past the env's time limit of {facts.time_limit}. Raise max_episode_steps."
         )
     return length
 
@@ -78,9 +81,9 @@ def rollout(
             the same to episodes with equal numbers.
         record: Also keep `observations`, `actions`, `costs` and `exploration`.
     """
-    sampler = Sampler(env)
-    policy = runnable(policy, sampler)
-    gains = len(policy.weights) if isinstance(policy, Weighted) and not policy.by_time else 1
+    facts = describe(env)
+    policy = runnable(policy, facts)
+    gains = len(policy.weights) if isinstance(policy, NetworkPolicy) and not policy.by_time else 1
     if episodes is None:
         given = [gains] * (gains != 1) + [
             len(each) for each, axes in ((x0, 2), (shared_noise, 1)) if np.ndim(each) == axes
@@ -94,8 +97,6 @@ def rollout(
         lanes = np.zeros(episodes) if shared_noise else np.arange(episodes)
     elif lanes.shape != (episodes,) or lanes.dtype.kind not in "iu":
         raise ValueError(f"shared_noise must be True, False or {episodes} whole numbers; got {shared_noise!r:.60}.")
-    std = checks.deviations("action_std", action_std, sampler.actions)
-    keys, length = episode_keys(checked_seed(seed), lanes), episode_length(sampler, horizon)
-    return sampler.run(
-        policy, keys, length, gamma=sampler.gamma, std=std if std.any() else std[:0], x0=x0, record=record
-    )
+    std = checks.deviations("action_std", action_std, facts.actions)
+    keys, length = episode_keys(checked_seed(seed), lanes), episode_length(facts, horizon)
+    return run_episodes(facts, policy, Plan(keys, length, facts.gamma, std if std.any() else None, x0, record))

@@ -1,4 +1,4 @@
-"""Whole episodes of a `Weighted` policy in one compiled call."""
+"""Whole episodes of a network in one compiled call."""
 
 import math
 
@@ -11,9 +11,8 @@ from ..kernels.elementary import clip, flush, tanh
 from ..kernels.jit import helper, kernel
 from ..kernels.noise import EXPLORATION, fill_normal
 from ..kernels.threads import split
-from . import engine
-from .engine import UNBORN, lanes_of
-from .network import MEMORY_LIMIT, Weighted
+from .lanes import UNBORN, advance, lanes_of, start
+from .network import MEMORY_LIMIT, Network
 from .simulator import block_width
 from .task import Task
 
@@ -42,6 +41,17 @@ def _forward(widths: Array, bias: int, shared: Array, each: Array, values: Array
 
 
 @helper
+def _remember(y: Array, u: Array, averages: Array) -> None:
+    """`Window.remember`, with lanes innermost."""
+    p, size = len(y), len(y) + len(u)
+    for r in range(len(averages)):
+        rate = 1 / (1 << (r // size))
+        latest = y[r % size] if r % size < p else u[r % size - p]
+        for i in range(len(latest)):
+            averages[r, i] = flush(averages[r, i] + rate * (latest[i] - averages[r, i]))
+
+
+@helper
 def _record(source: Array, record: Array, row: int, t: int, offset: int, used: int) -> None:
     for r in range(len(source)):
         target = record[row + r, t, offset:]
@@ -56,8 +66,9 @@ def _run(
     program: Array,
     widths: Array,
     bias: int,
+    stacked: int,
     weights: Array,
-    start: Array,
+    memory: Array,
     keys: Array,
     x0: Array,
     std: Array,
@@ -71,7 +82,7 @@ def _run(
     record: Array,
 ) -> int:
     v = lanes_of(program, block, block)
-    episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(start)
+    episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(memory)
     window, recording = widths[0] - k, len(record) > 0
     outputs, total, noise = values[-m - k - 2 :], values[-1], v.out[:m]
     is_gain = len(widths) == 2 and widths[0] + bias == p
@@ -83,23 +94,26 @@ def _run(
             v.keys[i], v.steps[i] = keys[lane], UNBORN
             for entry in range(len(each)):
                 each[entry, i] = weights[np.uint64(lane), entry]
-        status = engine.start(program, v, x0, offset)
+        status = start(program, v, x0, offset)
         if status:
             return status
         fill(values, 1.0)
         fill(values[:window], 0.0)
         fill(total, 0.0)
         for r in range(k):
-            fill(values[window + r], start[r])
+            fill(values[window + r], memory[r])
         discount = 1.0
         for t in range(horizon):
             shared = weights[min(t, len(weights) - 1)]
             if is_gain:  # It needs no staging of inputs and outputs.
                 _layer(shared, each, v.y, v.u)
             else:
-                for lag in range(window - p, 0, -p):
+                for lag in range(stacked - p, 0, -p):
                     copy(values[lag - p : lag], values[lag : lag + p])
                 copy(v.y, values[:p])
+                if bias and t == 0:  # Prime the averages.
+                    for row in range(stacked, window, p + m):
+                        copy(v.y, values[row : row + p])
                 _forward(widths, bias, shared, each, values)
                 copy(outputs[:m], v.u)
             for r in range(k):
@@ -116,9 +130,10 @@ def _run(
                 _record(v.y, record, 0, t, offset, used)
                 _record(v.u, record, p, t, offset, used)
                 _record(noise[: len(std)], record, p + m + 2, t, offset, used)
-            status = engine.advance(program, v, regret)
+            status = advance(program, v, regret)
             if status:
                 return status
+            _remember(values[:p], v.u, values[stacked:window])
             for i in range(width):
                 total[i] += discount * v.out[n, i]
             discount = flush(discount * gamma)
@@ -134,7 +149,10 @@ def _run(
 
 def run_compiled(
     task: Task,
-    policy: Weighted,
+    net: Network,
+    weights: Array,
+    by_time: bool,
+    memory: Array,
     keys: Array,
     x0: Array,
     std: Array,
@@ -143,20 +161,20 @@ def run_compiled(
     record: bool,
     regret: bool,
 ) -> tuple[Array, Array]:
-    """Run an episode per key.
+    """Run an episode per key. `weights`, `by_time` and the first `memory` are those of a `NetworkPolicy`.
 
     Returns:
         The rows (cost, diverged), and the record (columns, horizon + 1, episodes), whose columns are the
         observation, the action, the cost, the regret and the exploration noise.
     """
-    net, episodes = policy.network, len(keys)
-    own_weights = net.size if len(policy.weights) > 1 and not policy.by_time else 0
+    episodes = len(keys)
+    own_weights = net.size if len(weights) > 1 and not by_time else 0
     # Narrower blocks keep each lane's own weights in the cache.
     width = block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
     totals = np.empty((2, episodes))
     kept = np.empty((task.outputs + task.inputs + 2 + len(std) if record else 0, horizon + 1, episodes))
-    start = policy.start if len(policy.start) else np.zeros(net.memory)
-    fixed = (task.program, net.widths, int(net.bias), policy.weights, start, keys, x0, std, horizon, gamma, regret)
+    policy = (net.widths, int(net.bias), net.window.stacked, weights, memory)
+    fixed = (task.program, *policy, keys, x0, std, horizon, gamma, regret)
     rows = task.rows, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
 
     def run(first: int, last: int) -> int:

@@ -10,8 +10,7 @@ from ..kernels.arrays import aligned_zeros, copy
 from ..kernels.jit import helper, kernel
 from ..kernels.noise import NEXT_EPISODE, bits
 from ..kernels.threads import split
-from . import engine
-from .engine import FIXED_ROWS, KEY, TIME, UNBORN, Lanes, lanes_of
+from .lanes import FIXED_ROWS, KEY, TIME, UNBORN, Lanes, advance, lanes_of, start
 from .task import Task
 
 NOT_FINITE = -1
@@ -57,7 +56,7 @@ def restart(program: Array, blocks: Array, lanes: int, mask: Array, keys: Array,
             if len(mask) == 0 or mask[lane]:
                 v.keys[i] = keys[lane] if len(keys) else np.int64(bits(v.keys[i], NEXT_EPISODE, 0))
                 v.steps[i] = UNBORN
-        status = engine.start(program, v, x0, b * width)
+        status = start(program, v, x0, b * width)
         if status:
             return status
         _report(v, b * width, lanes, len(blocks) < 0, out)
@@ -81,7 +80,7 @@ def step(first: int, last: int, program: Array, blocks: Array, actions: Array, r
                 v.u[r, i] = mine[i, r]
             for i in range(used, width):
                 v.u[r, np.uint64(i)] = mine[used - 1, r]
-        status = engine.advance(program, v, regret)
+        status = advance(program, v, regret)
         if status:
             return status
         _report(v, b * width, lanes, last > first, out)

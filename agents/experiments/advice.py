@@ -1,0 +1,28 @@
+"""What to try when a run ends with a loop that is not stable."""
+
+from typing import Any
+
+from pgenvs.rollouts.describe import Description
+
+from ..base import Agent
+from ..descent import Descent
+from ..sb3.baselines import Baseline
+
+# With default settings these budgets stabilise every plant of benchmarks/learning.py.
+ENOUGH = {Descent: 1_000_000, Baseline: 200_000}
+
+
+def advice(agent: Any, given: list[str], facts: Description, steps: int) -> str:
+    """Return the first remedy that applies, given the names of the settings that are not its defaults."""
+    if not isinstance(agent, Agent):
+        return ""
+    if given:
+        return f"The defaults are built to stabilise from zero, so try it without {', '.join(given)}."
+    enough = next((budget for kind, budget in ENOUGH.items() if isinstance(agent, kind)), None)
+    if enough is None:
+        return "This method stabilises a plant slowly, if at all. Try the agent ars."
+    if steps < enough:
+        return f"It works towards a stable loop by stages, and had not arrived. Try --steps {enough}."
+    if facts.partial_sensors:
+        return "These sensors may call for a full-order controller. Try the agent multi-start with policy=dynamic."
+    return "Search by sampling has failed on this plant. Try the agent identification, or else policy-iteration."

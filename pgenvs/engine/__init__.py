@@ -1,0 +1,1 @@
+"""The compiled simulator: blocks of lanes, single steps and whole episodes."""
