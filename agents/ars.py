@@ -8,9 +8,20 @@ from pgenvs import checks
 from pgenvs.checks import Array
 
 from .black_box import BlackBox
-from .descent import Descent
+from .descent import Descent, Steps
 from .parts.part import AUTO
 from .zeroth_order import paired_differences
+
+STEPS = Steps(step_size=0.3, trust=1.0, decay=300.0)
+NETWORK_STEPS = STEPS._replace(learning_rate=0.025, decay=100.0)
+# On a linear plant a pair's noise cancels, so δ can become small. Steps shrink with δ, so their factor may grow more.
+LINEAR_LOOP_STEPS = STEPS._replace(decay=20.0, most=10.0)
+# δ. A larger one traps a network in a greedy policy, and makes a policy that sees its past actions ring.
+DELTA, NETWORK_DELTA, RINGING_DELTA = 0.07, 0.06, 0.03
+# A perturbation moves each action by δ·√inputs, which is kept within this share of the action scale.
+ACTION_CHANGE = 0.14
+# The range of N, which is half the number of weights.
+LEAST_DIRECTIONS, MOST_DIRECTIONS = 4, 32
 
 
 def ars_direction(ahead: Array, behind: Array, v: Array, top: int, spread: float | None = None) -> Array:
@@ -68,14 +79,11 @@ class ARS(BlackBox, Descent):
 
     def setup(self) -> None:
         policy = self.policy
-        if policy.hidden:
-            self.choose_steps(step_size=0.3, trust=1.0, learning_rate=0.025, decay=100.0)
-        else:
-            self.choose_steps(step_size=0.3, trust=1.0, learning_rate=None, decay=300.0)
-        # A perturbation moves each action by δ·√inputs. A linear policy that sees its past actions can ring.
-        linear = min(0.03 if policy.averages else 0.07, 0.14 / math.sqrt(policy.window.size))
-        delta = 0.06 if policy.hidden else linear
-        self.perturbation = checks.number("perturbation", self.choose("perturbation", delta), above=True)
-        usual = 32 if policy.hidden else int(np.clip(policy.size // 2, 4, 32))
+        linear_loop = self.facts.looks_linear and not policy.averages
+        self.choose_steps(NETWORK_STEPS if policy.hidden else LINEAR_LOOP_STEPS if linear_loop else STEPS)
+        delta = min(RINGING_DELTA if policy.averages else DELTA, ACTION_CHANGE / math.sqrt(policy.window.size))
+        delta = self.choose("perturbation", NETWORK_DELTA if policy.hidden else delta)
+        self.perturbation = checks.number("perturbation", delta, above=True)
+        usual = MOST_DIRECTIONS if policy.hidden else int(np.clip(policy.size // 2, LEAST_DIRECTIONS, MOST_DIRECTIONS))
         self.directions = checks.count("directions", self.choose("directions", usual))
         self.top = checks.count("top", self.choose("top", self.directions), 1, self.directions)

@@ -37,6 +37,10 @@ BURN_IN = 0.4
 SMALLEST = 1e-6
 # On nonlinear plants, episodes reach their full length after so many steps.
 RAMP = 8_000_000
+# `Whitening.floor`. A linear plant's faint directions can be trusted more than a nonlinear one's.
+LINEAR_FLOOR, FLOOR = 1e-3, 0.03
+# `GrowingBatch.share`. A network needs more updates than a gain does.
+LINEAR_SHARE, SHARE = 0.01, 0.002
 # The settings that shape a search by sampling.
 SEARCH_PARTS = ("whiten", "grow_horizon", "grow_batch", "grow_discount", "burn_in")
 # Before its first update an agent watches some episodes, with noise of this share of the action scale.
@@ -90,7 +94,12 @@ class Agent:
     uses_model = False
 
     def __init_subclass__(cls) -> None:
-        if inspect.get_annotations(cls):
+        """Make a subclass a dataclass too. It may give an inherited setting a new default without annotating it."""
+        inherited = {name: "Any" for name in cls.__dataclass_fields__ if name in vars(cls)}
+        cls.__annotations__ = inherited | inspect.get_annotations(cls)
+        if cls.__annotations__ and "__init__" in vars(cls):
+            raise TypeError(f"{cls.__name__} has both settings and an __init__. Write setup(self) in its place.")
+        if cls.__annotations__:
             dataclass(eq=False, repr=False, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
@@ -99,7 +108,7 @@ class Agent:
         self.given = {field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not AUTO}
         self._ignored = self.ignored()
         for name, reason in self._ignored.items():
-            if name in self.given and getattr(self, name) is not False:
+            if name in self.given and not _is_off(getattr(self, name)):
                 error = IgnoredSettingError(f"{type(self).__name__} would ignore {name}: {reason}. Leave it out.")
                 error.name = name
                 raise error
@@ -141,7 +150,7 @@ class Agent:
         seed: int | None = None,
         record: bool = True,
     ) -> Rollouts:
-        """Run episodes, and count their steps.
+        """Run episodes, and count their steps. A `GrowingHorizon` cuts recorded ones where they ran away.
 
         Args:
             episodes: How many; or a whole number for each, where equal numbers share their start and noise.
@@ -181,7 +190,7 @@ class Agent:
     @property
     def discount(self) -> float:
         """The discount for now: `gamma`, unless it is still growing."""
-        return self.grow_discount.gamma if self.grow_discount else self.gamma
+        return min(self.grow_discount.gamma, self.gamma) if self.grow_discount else self.gamma
 
     @property
     def episode_steps(self) -> int:
@@ -282,13 +291,20 @@ class Agent:
             gain = checks.matrix("K0", self.K0, (net.actions, net.observations), "one row per input")
             net.layers(policy.weights)[0][: net.actions, : net.observations] = -gain
 
+    @property
+    def _has_offset(self) -> bool:
+        return bool(getattr(self.policy, "bias", False))
+
     def choose_parts(self) -> None:
         """Choose the shared parts. A subclass that needs other defaults sets those first."""
         facts = self.facts
         ours, linear = facts.criterion is not None, facts.is_linear
-        self.whiten = self.choose_part("whiten", Whitening, floor=1e-3 if linear else 0.03, peak=True)
+        floor = LINEAR_FLOOR if linear else FLOOR
+        self.whiten = self.choose_part("whiten", Whitening, floor=floor, peak=not self._has_offset)
+        if self.whiten and self.whiten.peak and self._has_offset:
+            raise ValueError("Whitening would ignore peak: it is for policies without a constant term.")
         self.grow_horizon = self.choose_part("grow_horizon", GrowingHorizon, ours, ramp=0 if linear else RAMP)
-        self.grow_batch = self.choose_part("grow_batch", GrowingBatch, ours, share=0.01 if linear else 0.002)
+        self.grow_batch = self.choose_part("grow_batch", GrowingBatch, ours, share=LINEAR_SHARE if linear else SHARE)
         self.grow_discount = self.choose_part("grow_discount", GrowingDiscount, linear, margin=0.0, most=self.gamma)
         steady = facts.criterion == "average" and facts.partial_sensors and "burn_in" not in self._ignored
         self.burn_in = checks.number("burn_in", self.choose("burn_in", BURN_IN * steady), 0, 0.9)
@@ -329,14 +345,22 @@ class Agent:
 
     @property
     def compiled(self) -> NetworkPolicy | None:
-        """The policy in the form that `rollout` runs without calling back into Python, if it has one."""
+        """The form in which `rollout` may run the policy without calling `predict`: none if a user has changed that."""
+        ours = all(
+            getattr(getattr(self, name), "__module__", "").startswith(__package__) for name in ("predict", "act")
+        )
+        return self.network_policy if ours and not vars(self).keys() & {"predict", "act"} else None
+
+    @property
+    def network_policy(self) -> NetworkPolicy | None:
+        """The weights as a network on the env's own observations, if they are one."""
         policy = self.policy.runnable()
         return policy if isinstance(policy, NetworkPolicy) and not self.policy.sees_images else None
 
     @property
     def controller(self) -> Any:
         """The policy as a gain, `HistoryController` or `DynamicController`; None if it is none of them."""
-        feedback = self.compiled and self.compiled.as_feedback()
+        feedback = self.network_policy and self.network_policy.as_feedback()
         if not feedback or (feedback.history > 1 and len(feedback.start)):
             return None
         if len(feedback.start):
@@ -354,6 +378,8 @@ class Agent:
     def settings(self) -> dict[str, Any]:
         """Return the settings in use."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        own = list(inspect.signature(type(self)).parameters)[1:]  # More, if a subclass has an __init__.
+        values |= {name: getattr(self, name) for name in own if hasattr(self, name)}
         return {name: value for name, value in values.items() if value is not None and name not in self._ignored}
 
     def __repr__(self) -> str:
@@ -385,3 +411,7 @@ class Agent:
             settings: Override the saved ones. Those that are code, such as a torch module, must be given.
         """
         return saving.load(cls, path, env, settings)
+
+
+def _is_off(setting: Any) -> bool:
+    return isinstance(setting, int | float) and not setting

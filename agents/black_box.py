@@ -18,6 +18,8 @@ from .parts.quadratic_critic import QuadraticCritic
 DIED_OUT = 1e-3
 # While the loop is stable, the parts learn only from every so many updates, since that takes longer than the update.
 LONGEST_PAUSE = 8
+# The default of `action_noise`, where there is any.
+ACTION_NOISE = 0.5
 
 
 class BlackBox(Agent):
@@ -47,7 +49,10 @@ class BlackBox(Agent):
         return self.episode_costs(self.collect(episodes, action_std=std, weights=weights, seed=seed, record=record))
 
     def episode_costs(self, batch: Rollouts) -> Array:
-        """Return Σ γᵗ·cost over the steps after the burn-in, plus the value at their end, less that at their start."""
+        """Return Σ γᵗ·cost over the steps after the burn-in, plus the value at their end, less that at their start.
+
+        While episodes die out within the time limit, there is no such value and no steady state: it is the plain sum.
+        """
         if self.objective is not None:
             costs = checks.real_array("What objective returns", self.objective(batch))
             if costs.shape != batch.cost.shape:
@@ -64,9 +69,10 @@ class BlackBox(Agent):
         return total
 
     def adapt(self, batch: Rollouts) -> None:
+        """Let the parts learn, if a pause has passed or the loop is not stable."""
         if self.updates < self._next_look and self.discount == self.gamma and self.episode_steps >= self._steps:
             return
-        self._steps = self.episode_steps
+        self._steps: int = self.episode_steps
         super().adapt(batch)
         if self.tail_cost or self.burn_in:
             sizes = np.mean(batch.path**2, axis=0)
@@ -75,7 +81,7 @@ class BlackBox(Agent):
         if self.tail_cost and self._lingers:
             pause = min(pause, 1 + self.policy.window.size // 4)  # A small critic is cheap to keep fresh.
             self.tail_cost.fit(batch, self.counted(batch), self.action_noise * self.coordinates.scale, self.discount)
-        self._next_look = self.updates + pause
+        self._next_look: int = self.updates + pause
 
     def ignored(self) -> dict[str, str]:
         names = [] if self.objective is None else ["tail_cost", "grow_horizon", "burn_in", "grow_discount"]
@@ -89,7 +95,7 @@ class BlackBox(Agent):
         )
         if self.tail_cost:
             self.tail_cost.setup(facts, self.policy, self.gamma, self.horizon, self.rng)
-        usual = 0.5 if self.policy.averages and facts.looks_linear else 0.0
+        usual = ACTION_NOISE if self.policy.averages and facts.looks_linear else 0.0
         self.action_noise = checks.number("action_noise", self.choose("action_noise", usual))
         self._lingers = False  # Whether episodes still have a cost to tell apart when the time limit comes.
         self._next_look = 0

@@ -1,7 +1,7 @@
 """What the agents that follow a noisy gradient share: how far to step."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pgenvs import checks
 from pgenvs.checks import Array
@@ -9,6 +9,16 @@ from pgenvs.checks import Array
 from .base import Agent
 from .parts.optimisers import Adam, AdaptiveStep
 from .parts.part import AUTO
+
+
+class Steps(NamedTuple):
+    """An algorithm's defaults for the settings of `Descent`, and for `AdaptiveStep`'s `trust` and `most`."""
+
+    step_size: float
+    trust: float
+    most: float = 3.0
+    learning_rate: float | None = None  # With one, the default is Adam.
+    decay: float = 0.0
 
 
 class Descent(Agent):
@@ -44,13 +54,14 @@ class Descent(Agent):
         plain = [] if self.learning_rate is AUTO else ["step_size", "adapt_step"]
         return super().ignored() | dict.fromkeys(plain, "learning_rate asks for Adam")
 
-    def choose_steps(self, *, step_size: float, trust: float, learning_rate: float | None, decay: float) -> None:
-        """Fill in these defaults. With a `learning_rate` the default is Adam, unless the user asked for plain steps."""
-        self.decay = checks.number("decay", self.choose("decay", decay))
+    def choose_steps(self, usual: Steps) -> None:
+        """Fill in the settings that were left open. Giving `step_size` or `adapt_step` asks for plain steps."""
+        self.decay = checks.number("decay", self.choose("decay", usual.decay))
         plain = self.given & {"step_size", "adapt_step"} - self._ignored.keys()
-        if "learning_rate" in self.given or (learning_rate and not plain):
-            self.learning_rate = checks.number("learning_rate", self.choose("learning_rate", learning_rate), above=True)
+        if "learning_rate" in self.given or (usual.learning_rate and not plain):
+            rate = self.choose("learning_rate", usual.learning_rate)
+            self.learning_rate = checks.number("learning_rate", rate, above=True)
             self._adam = Adam()
         else:
-            self.step_size = checks.number("step_size", self.choose("step_size", step_size), above=True)
-            self.adapt_step = self.choose_part("adapt_step", AdaptiveStep, trust=trust)
+            self.step_size = checks.number("step_size", self.choose("step_size", usual.step_size), above=True)
+            self.adapt_step = self.choose_part("adapt_step", AdaptiveStep, trust=usual.trust, most=usual.most)

@@ -41,13 +41,14 @@ def upgrade_agent(header: dict[str, Any], arrays: dict[str, Array]) -> Agent:
     """Return an agent's header and arrays in format 2. The parts that 0.1.0 did not have are left out."""
     name = header["agent"]
     settings = {key: value for key, value in header["settings"].items() if value is not None}
+    given = list(settings)
     if "policy" in settings and len(header["spaces"][0]) != 3:
         del settings["policy"]["components"]  # They had no effect.
     if name in _ELSEWHERE:
         settings, arrays = _baseline(name, settings, arrays, (header["env"] or {}).get("id", ""))
     else:
         settings, arrays = _own_agent(name, settings, arrays)
-    return header | {"module": __package__, "settings": settings}, arrays
+    return header | {"module": __package__, "settings": settings, "given": given, "wrappers": []}, arrays
 
 
 def _own_agent(name: str, settings: dict[str, Any], old: dict[str, Array]) -> Agent:
@@ -59,7 +60,7 @@ def _own_agent(name: str, settings: dict[str, Any], old: dict[str, Array]) -> Ag
         if "policy" in settings:  # Only a torch module, which is code, was trained by Adam.
             del settings["learning_rate"]
     if name in _BLACK_BOX:
-        defaults |= {"tail_cost": False, "whiten": {"floor": 0.01}}
+        defaults |= {"tail_cost": False, "whiten": {"floor": 0.01}, "action_noise": 0.0}
     if name in _RANDOM_SEARCH:
         defaults |= {"perturbation": 0.15 if network else 0.07, "grow_discount": name == "DiscountAnnealing"}
     homes = {"mean": "coordinates.mean", "whitening": "coordinates.matrix", "moments": "whiten.moments"}
@@ -83,6 +84,8 @@ def _baseline(name: str, settings: dict[str, Any], old: dict[str, Array], env_id
         arrays |= {"whiten.moments": np.vstack([mean, np.diag(variance) + np.outer(mean, mean)])}
         arrays |= {"policy.weights": np.zeros((len(mean) + 1) * old["middle"].size)}
     table = (_ON_LINEAR_ENVS if env_is_linear and "obs_rms.mean" in old else _ELSEWHERE)[name]
+    if "policy_kwargs" in settings.get("options", {}):  # They replaced the tuned ones.
+        table = table | {"policy_kwargs": {"net_arch": None}}
     return defaults | settings | {"tuned": {"num_envs": 16} | table}, arrays
 
 

@@ -6,6 +6,7 @@ from pgenvs import checks
 from pgenvs.checks import Array
 from pgenvs.rollouts.batch import Rollouts, rows
 
+from .descent import Steps
 from .estimators import discounts, policy_gradient
 from .reinforce import REINFORCE
 
@@ -69,10 +70,11 @@ class NaturalPolicyGradient(REINFORCE):
             inputs = [np.pad(each, ((0, 0), (0, 1)), constant_values=1) for each in inputs]
         return list(zip(deltas, inputs, strict=True))
 
+    def usual_steps(self, share: float) -> Steps:
+        """Adam would undo the Fisher matrix's scaling, so the steps are plain."""
+        return super().usual_steps(share)._replace(step_size=0.5 * share, learning_rate=None)
+
     def setup(self) -> None:
-        if "learning_rate" not in self.given:  # Adam would undo the Fisher matrix's scaling.
-            self.step_size = self.choose("step_size", 0.5)
-            self.given.add("step_size")
         super().setup()
         checks.number("damping", self.damping, above=True)
         if self.coordinates.network is None or self.policy.memory or self.reuse:

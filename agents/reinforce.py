@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pgenvs.checks import Array
 from pgenvs.rollouts.batch import Rollouts
 
 from . import estimators
-from .descent import Descent
+from .descent import Descent, Steps
 from .estimators import discounts, policy_gradient
 from .parts.critics import Critic, ExactCritic
 from .parts.exploration import AdaptiveNoise
@@ -22,6 +22,29 @@ from .parts.quadratic_critic import QuadraticCritic
 from .parts.whitening import Whitening
 
 CRITICS: dict[str, type[Critic]] = {"quadratic": QuadraticCritic, "network": NetworkCritic, "exact": ExactCritic}
+
+
+class Usual(NamedTuple):
+    """The defaults for one kind of problem. The less exact the critic, the later it takes over, by a larger λ."""
+
+    noise: float  # σ, as a share of the action scale.
+    lam: float
+    episodes: tuple[int, int] = (8, 32)  # The range of half the number of weights.
+    adapt_noise: bool = False
+    loudness: tuple[float, float] = (1.0, 25.0)  # The range of its factor.
+
+
+EXACT = Usual(noise=0.3, lam=0.3, adapt_noise=True)  # A linear loop whose state the critic sees.
+SENSED = Usual(noise=0.3, lam=0.95, adapt_noise=True, loudness=(3.0, 5.0))  # Louder would change the best policy.
+ROUGH = Usual(noise=0.8, lam=0.8)  # Any other policy on a linear plant.
+CLIPPED = Usual(noise=0.3, lam=0.8)  # The action scale is a real limit.
+NO_BASELINE = Usual(noise=2.0, lam=1.0, episodes=(64, 64))  # The signal is faint.
+
+LINEAR_STEPS = Steps(step_size=0.4, trust=0.7)
+NETWORK_STEPS = LINEAR_STEPS._replace(learning_rate=0.007, decay=100.0)
+MODULE_STEPS = LINEAR_STEPS._replace(learning_rate=1e-3)
+# A policy that feeds back on its own actions can ring, so its steps must be short beside its noise.
+RINGING_TRUST = 0.15
 
 
 class REINFORCE(Descent):
@@ -129,55 +152,61 @@ class REINFORCE(Descent):
         super().choose_parts()
 
     def setup(self) -> None:
-        policy, facts = self.policy, self.facts
+        policy = self.policy
         if _is_module(policy):
             self.coordinates.network = None
         self._choose_critic()
-        # Without a baseline the signal is faint, so it takes more exploration and more episodes.
-        faint = self.estimator in ("trajectory", "cost-to-go", "q")
-        self._choose_noise(faint)
-        if self.estimator == "gae":  # The further the critic is from being exact, the later it should take over.
-            lam = 0.95 if facts.is_linear and facts.partial_sensors else 0.3 if self._exact_critic else 0.8
-            self.lam = checks.number("lam", self.choose("lam", lam), 0, 1)
-        usual = 64 if faint else int(np.clip(policy.size // 2, 8, 32))
-        self.episodes = checks.count("episodes", self.choose("episodes", usual))
-        self.choose_steps(
-            step_size=0.4 * min(1.0, self.episodes / usual),  # A smaller batch is noisier.
-            trust=0.15 if policy.averages or policy.memory else 0.7,  # A policy that feeds back on itself can ring.
-            learning_rate=1e-3 if _is_module(policy) else 0.007 if policy.hidden else None,
-            decay=100.0 if policy.hidden or facts.criterion == "finite-horizon" else 0.0,
+        usual = self._usual()
+        std = self.choose("action_std", usual.noise * self.facts.action_scale)
+        self.adapt_noise = self.choose_part(
+            "adapt_noise",
+            AdaptiveNoise,
+            usual.adapt_noise and self.action_std is AUTO and isinstance(self.critic, QuadraticCritic),
+            least=usual.loudness[0],
+            most=usual.loudness[1],
         )
-        self._earlier: deque[tuple[Rollouts, Array]] = deque(maxlen=checks.count("reuse", self.reuse, 0))
-
-    @property
-    def _exact_critic(self) -> bool:
-        """Whether the critic can be the true value, or nearly: the loop is linear, and the critic sees all of it."""
-        policy, critic = self.policy, self.critic
-        if not (self.facts.looks_linear and policy.is_linear and critic) or policy.memory:
-            return False
-        return isinstance(critic, ExactCritic) or (
-            isinstance(critic, QuadraticCritic) and critic.sees_only(policy.window)
-        )
-
-    def _choose_noise(self, faint: bool) -> None:
-        facts, exact = self.facts, self._exact_critic and not faint
-        # With partial sensors, noise that is too faint teaches nothing, and too loud changes the best policy.
-        least, most = (3.0, 5.0) if self.policy.averages else (1.0, 25.0)
-        usual = exact and self.action_std is AUTO and isinstance(self.critic, QuadraticCritic)
-        self.adapt_noise = self.choose_part("adapt_noise", AdaptiveNoise, usual, least=least, most=most)
-        if isinstance(self.critic, NetworkCritic) and (self.estimator in estimators.NEED_Q or self.adapt_noise):
-            raise ValueError('A network critic has no Q function. Use critic="quadratic".')
-        share = 0.3 if exact or facts.clips else 2.0 if faint else 0.8
-        std = self.choose("action_std", share * facts.action_scale)
-        self.action_std = checks.deviations("action_std", std, facts.actions)
+        self.action_std = checks.deviations("action_std", std, self.facts.actions)
         if not self.action_std.all():
             raise ValueError("action_std must be above 0: a likelihood ratio needs a random policy.")
+        if isinstance(self.critic, NetworkCritic) and (self.estimator in estimators.NEED_Q or self.adapt_noise):
+            raise ValueError('A network critic has no Q function. Use critic="quadratic".')
+        if self.estimator == "gae":
+            self.lam = checks.number("lam", self.choose("lam", usual.lam), 0, 1)
+        episodes = int(np.clip(policy.size // 2, *usual.episodes))
+        self.episodes = checks.count("episodes", self.choose("episodes", episodes))
+        self.choose_steps(self.usual_steps(min(1.0, self.episodes / episodes)))
+        self._earlier: deque[tuple[Rollouts, Array]] = deque(maxlen=checks.count("reuse", self.reuse, 0))
+
+    def _usual(self) -> Usual:
+        """Return the row of defaults that suits the env, the policy and the estimator."""
+        facts, policy, critic = self.facts, self.policy, self.critic
+        if self.estimator in ("trajectory", "cost-to-go", "q"):
+            return NO_BASELINE._replace(noise=CLIPPED.noise) if facts.clips else NO_BASELINE
+        if facts.clips:
+            return CLIPPED
+        sees_all = isinstance(critic, QuadraticCritic) and critic.sees_only(policy.window)
+        exact = facts.looks_linear and policy.is_linear and not policy.memory and (sees_all or self.uses_model)
+        if facts.partial_sensors:
+            return SENSED if exact and policy.averages else ROUGH._replace(lam=SENSED.lam)
+        return EXACT if exact else ROUGH
+
+    def usual_steps(self, share: float) -> Steps:
+        """Return the default steps, for a batch of this share of the usual size. A smaller one is noisier."""
+        policy = self.policy
+        steps = MODULE_STEPS if _is_module(policy) else NETWORK_STEPS if policy.hidden else LINEAR_STEPS
+        if policy.averages or policy.memory:
+            steps = steps._replace(trust=RINGING_TRUST)
+        if self.facts.criterion == "finite-horizon":  # Here noise changes the best policy, so it must fade.
+            steps = steps._replace(decay=NETWORK_STEPS.decay)
+        return steps._replace(step_size=share * steps.step_size)
 
     def _choose_critic(self) -> None:
         if self.estimator in estimators.NO_CRITIC:
             return
         value = self.choose("critic", "fitted")
-        if value == "fitted":
+        if value is False:
+            raise ValueError('To do without a critic, use estimator="cost-to-go".')
+        if value is True or value == "fitted":
             nonlinear = self.facts.criterion == "finite-horizon"
             value = "network" if nonlinear and self.estimator not in estimators.NEED_Q else "quadratic"
         if isinstance(value, str):

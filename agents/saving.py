@@ -6,9 +6,12 @@ import os
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium as gym
+import numpy as np
 
 from pgenvs.checks import Array
-from pgenvs.rollouts.describe import Description
+from pgenvs.plants.variables import KEYS as PLANT_KEYS
+from pgenvs.rollouts.describe import Description, as_env
+from pgenvs.rollouts.interface import alterations, normalisers
 
 from . import storage
 from .parts.part import IgnoredSettingError, Part
@@ -18,6 +21,16 @@ if TYPE_CHECKING:
 
 A = TypeVar("A", bound="Agent")
 Path = str | os.PathLike[str]
+
+# A value that an agent chose for itself is chosen again if one that it followed from is replaced.
+FOLLOWS = {
+    "env": ("gamma", "horizon", "action_std", "grow_discount"),
+    "gamma": ("grow_discount",),
+    "directions": ("top",),
+    "step_size": ("learning_rate",),
+    "adapt_step": ("learning_rate",),
+    "action_std": ("adapt_noise",),
+}
 
 
 def as_data(value: Any) -> Any:
@@ -52,12 +65,19 @@ def save(agent: "Agent", path: Path) -> None:
         "module": type(agent).__module__,
         "settings": {name: value for name, value in settings.items() if _is_data(value)},
         "code": [name for name, value in settings.items() if not _is_data(value)],
+        "given": sorted(agent.given),
+        "wrappers": alterations(agent.env),
         "env": _recipe(agent.facts),
         "spaces": _shapes(agent.facts),
         "progress": [agent.num_timesteps, agent.updates],
         "rng": agent.rng.bit_generator.state,
     }
-    storage.write_agent(path, header, agent.arrays())
+    arrays = agent.arrays()
+    for index, statistics in enumerate(normalisers(agent.env)):  # The policy means nothing without them.
+        arrays |= {
+            f"normaliser{index}.{part}": np.asarray(getattr(statistics, part)) for part in ("mean", "var", "count")
+        }
+    storage.write_agent(path, header, arrays)
 
 
 def load(kind: type[A], path: Path, env: Any, settings: dict[str, Any]) -> A:
@@ -65,11 +85,18 @@ def load(kind: type[A], path: Path, env: Any, settings: dict[str, Any]) -> A:
     header, arrays = storage.read_agent(path)
     with storage.reading(path, "agent"):
         name, saved, code, recipe, spaces = (header[key] for key in ("agent", "settings", "code", "env", "spaces"))
+        given, wrappers = header["given"], header["wrappers"]
     if name != kind.__name__:
         raise ValueError(f"{path} holds {name}, not {kind.__name__}. Use pgenvs.agents.load.")
     if missing := [key for key in code if key not in settings]:
         raise ValueError(f"{path} was saved with code as {missing[0]}=, which files do not hold. Pass it to load.")
-    env = saved_env(recipe, path) if env is None else env
+    if "K0" in settings:
+        raise ValueError("load would ignore K0: the file holds the policy. Leave it out.")
+    stale = {each for key in (*settings, *["env"] * (env is not None)) for each in FOLLOWS.get(key, ())} - set(given)
+    saved = {key: value for key, value in saved.items() if key not in stale or value is False}
+    env = saved_env(recipe, path) if env is None else as_env(env)
+    if lacking := [each for each in wrappers if each not in alterations(env)]:
+        raise ValueError(f"{path} was trained behind {lacking[0]}. Give an env with that wrapper.")
     while True:
         try:
             agent = kind(env, **(saved | settings))
@@ -82,7 +109,11 @@ def load(kind: type[A], path: Path, env: Any, settings: dict[str, Any]) -> A:
     with storage.reading(path, "agent"):
         agent.restore(arrays)
         agent.num_timesteps, agent.updates = header["progress"]
-        agent.rng.bit_generator.state = header["rng"]
+        agent.given = {*given, *settings}
+        if "seed" not in settings:
+            agent.rng.bit_generator.state = header["rng"]
+        for index, statistics in enumerate(normalisers(env)):
+            vars(statistics).update({part: array[()] for part, array in under(f"normaliser{index}", arrays).items()})
     return agent
 
 
@@ -99,7 +130,9 @@ def _recipe(facts: Description) -> dict[str, Any] | None:
         return None
     options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
     if facts.oracle is not None and "plant" in options:  # The file may move, so keep its matrices.
-        options = {k: v for k, v in options.items() if k not in ("plant", "dt")} | facts.oracle.plant.arguments()
+        options = {
+            k: v for k, v in options.items() if k not in (*PLANT_KEYS, "plant", "time")
+        } | facts.oracle.plant.arguments()
     recipe = {**options, "id": spec.id, "max_episode_steps": facts.time_limit or -1}
     return recipe if _is_data(recipe) else None
 

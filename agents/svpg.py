@@ -5,6 +5,7 @@ import numpy as np
 from pgenvs import checks
 from pgenvs.checks import Array
 
+from .descent import Steps
 from .reinforce import REINFORCE
 
 # How far from the first policy the particles start, in search coordinates.
@@ -57,9 +58,10 @@ class SVPG(REINFORCE):
     def ignored(self) -> dict[str, str]:
         return super().ignored() | {"learning_rate": "its particles take plain steps"}
 
+    def usual_steps(self, share: float) -> Steps:
+        return super().usual_steps(share)._replace(learning_rate=None)
+
     def setup(self) -> None:
-        self.step_size = self.choose("step_size", 0.4)
-        self.given.add("step_size")
         super().setup()
         checks.number("temperature", self.temperature)
         if self.coordinates.network is None or self.reuse or self.uses_model:

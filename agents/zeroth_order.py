@@ -15,7 +15,7 @@ from pgenvs.checks import Array
 from pgenvs.rollouts.batch import Rollouts
 
 from .black_box import BlackBox
-from .descent import Descent
+from .descent import Descent, Steps
 from .parts.part import AUTO
 
 Cost = Callable[[Array, Array], Array]
@@ -86,7 +86,7 @@ class ZerothOrder(BlackBox, Descent):
 
     def setup(self) -> None:
         single = checks.choice("estimator", self.estimator, ZEROTH_ORDER) == "one-point"
-        self.choose_steps(step_size=0.03, trust=0.5, learning_rate=0.025 if self.policy.hidden else None, decay=0.0)
+        self.choose_steps(Steps(step_size=0.03, trust=0.5, learning_rate=0.025 if self.policy.hidden else None))
         sigma = self.choose("perturbation", 0.2 if single else 0.03)
         self.perturbation = checks.number("perturbation", sigma, above=True)
         usual = 64 if single else int(np.clip(self.policy.size // 2, 8, 32))

@@ -178,16 +178,15 @@ def parts():
             )
 
 
-def pixel_score(name, options, seed):
+def pixel_score(name, options):
     env, start = gym.make(f"pgenvs/{name}-v0", **options), time.perf_counter()
-    agent = ARS(env, seed=seed).learn(3_000_000)
-    return time.perf_counter() - start, pgenvs.score(env, agent)
+    agent = ARS(env, seed=0).learn(3_000_000)
+    return f"{name} {options}: {time.perf_counter() - start:.0f} s, score {pgenvs.score(env, agent):.3f}"
 
 
 def pixels():
-    for name, options in [("LQRPixels", {}), ("PendulumPixels", {"task": "balance"})]:
-        seconds, scores = np.transpose(Parallel(-1)(delayed(pixel_score)(name, options, seed) for seed in range(2)))
-        print(f"{name} {options}: scores {scores.round(3)}, median {np.median(seconds):.0f} s")
+    cases = [("LQRPixels", {}), ("PendulumPixels", {"task": "balance"})]
+    print(*Parallel(-1)(delayed(pixel_score)(*case) for case in cases), sep="\n")
 
 
 SECTIONS = {

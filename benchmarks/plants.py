@@ -1,6 +1,7 @@
 """Textbook plants for the learning benchmarks, as keywords of `gym.make`.
 
-The defaults were tuned on the catalogue, `HARD` and `TUNING`. Nothing was tuned on `TEXTBOOK`.
+The defaults were tuned on the catalogue, `HARD` and `TUNING`. `TEXTBOOK` is for measuring. Its
+first run showed one weakness, ARS's slow decay of δ, which was then mended on `TUNING`.
 """
 
 import numpy as np
@@ -50,6 +51,8 @@ TEXTBOOK = {
     "bicycle": {"id": LQR, "A": [[0, 0, 1, 0], [0, 0, 0, 1], [9.49, -8.59, -0.32, -0.99], [11.72, 13.33, 11.03, -9.25]], "B": [0, 0, -0.124, 4.32], "Sigma0": 0.01, "dt": 0.02},
     "satellite with a flexible panel": {"id": LQR, "A": [[0, 1, 0, 0], [-0.91, -0.036, 0.91, 0.036], [0, 0, 0, 1], [0.091, 0.0036, -0.091, -0.0036]], "B": [0, 0, 0, 1], "dt": 0.02},
     "gantry crane": {"id": LQR, "A": [[0, 1, 0, 0], [0, 0, 39.2, 0], [0, 0, 0, 1], [0, 0, -4.9, 0]], "B": [0, 1e-3, 0, -1e-4], "Q": np.diag([1, 0, 100, 0]), "R": 1e-6, "Sigma0": np.diag([1, 0.1, 0.01, 0.01]), "dt": 0.02},
+    "reaction-wheel pendulum": {"id": LQR, "A": [[0, 1, 0], [86.5, 0, 0], [-86.5, 0, 0]], "B": [0, -1.28, 245], "Q": np.diag([100, 1, 1e-4]), "Sigma0": np.diag([0.01, 0.1, 100]), "dt": 0.005},
+    "unstable short period": {"id": LQR, "A": [[-2.24, 0.99], [44.7, -0.9]], "B": [-0.23, -45.9], "Sigma0": 0.01, "W": 1e-4, "dt": 0.0125},
     # Stable, at an ordinary rate.
     "aircraft pitch": {"id": LQR, "A": [[-0.313, 56.7, 0], [-0.0139, -0.426, 0], [0, 56.7, 0]], "B": [0.232, 0.0203, 0], "Q": np.diag([0, 0, 50]), "Sigma0": np.diag([0.01, 1e-5, 0.04]), "dt": 0.1},
     "quadruple tank": {"id": LQR, "A": [[-1 / 63, 0, 1 / 39, 0], [0, -1 / 91, 0, 1 / 56], [0, 0, -1 / 39, 0], [0, 0, 0, -1 / 56]], "B": [[0.048, 0], [0, 0.035], [0, 0.078], [0.056, 0]], "W": 0.01, "dt": 3},

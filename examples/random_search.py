@@ -9,12 +9,11 @@ import sys
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
-import scipy.stats
 from pgenvs.agents.zeroth_order import one_point, two_point
 
 import pgenvs
 
-SEEDS, LARGEST = (3, 13) if "--quick" in sys.argv else (100, 17)
+SEEDS, LARGEST = (5, 13) if "--quick" in sys.argv else (200, 17)
 env = gym.make("pgenvs/LQR-v0", A=0.5, B=1, W=0.5, gamma=0.7, max_episode_steps=30)
 oracle, rng = env.unwrapped.oracle, np.random.default_rng(0)
 curvature = oracle.hessian_vector(oracle.optimum().K, 1.0).item()
@@ -33,11 +32,11 @@ def search(estimator, rollouts):
 
 
 budgets = 2 ** np.arange(11, LARGEST + 1, 2)
-for estimator in (one_point, two_point):
-    gaps = [scipy.stats.trim_mean([search(estimator, budget) for _ in range(SEEDS)], 0.1) for budget in budgets]
+for estimator in (one_point, two_point):  # The median, since a few of the shortest searches diverge.
+    gaps = [np.median([search(estimator, budget) for _ in range(SEEDS)]) for budget in budgets]
     label = f"{estimator.__name__}: rollouts ∝ ε^{1 / np.polyfit(np.log(budgets), np.log(gaps), 1)[0]:.2f}"
     print(label)
     plt.loglog(budgets, gaps, "o-", label=label)
-plt.gca().set(xlabel="rollouts", ylabel="trimmed mean of the gap ε")
+plt.gca().set(xlabel="rollouts", ylabel="median gap ε")
 plt.legend()
 plt.savefig("random_search.png")

@@ -63,12 +63,12 @@ def deviations(name: str, value: Any, size: int) -> Array:
 
 
 def semidefinite(name: str, value: Any, size: int, why: str, tolerance: float = ROUND_OFF) -> Array:
-    """Return a symmetric positive semidefinite matrix. One number means that multiple of I."""
+    """Return a symmetric positive semidefinite matrix. One number means that multiple of I, and a list its diagonal."""
     array = real_array(name, value)
     if array.size == 1:
         array = array.item() * np.eye(size)
-    elif array.ndim == 1 and array.size == size:
-        raise ValueError(f"{name} must have shape {(size, size)}; got a flat list. Try np.diag({name}).")
+    elif array.size == size == max(array.shape):
+        array = np.diag(array.ravel())
     array = matrix(name, array, (size, size), why)
     # Judge each entry against its own row and column, so that the units of the states do not matter.
     diagonal = np.abs(np.diag(array))

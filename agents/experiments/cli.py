@@ -28,8 +28,8 @@ def _pairs(flag: str, items: Sequence[str]) -> dict[str, Any]:
     return pairs
 
 
-def _env(name: str, plant: str | None, dt: float | None, options: Sequence[str]) -> dict[str, Any]:
-    given = {key: value for key, value in (("plant", plant), ("dt", dt)) if value is not None}
+def _env(name: str, plant: str | None, dt: float | None, time: str | None, options: Sequence[str]) -> dict[str, Any]:
+    given = {key: value for key, value in (("plant", plant), ("dt", dt), ("time", time)) if value is not None}
     return {"id": name, **given, **_pairs("--env-set", options)}
 
 
@@ -42,6 +42,7 @@ def compare(
     target: float | None = None,
     plant: str | None = None,
     dt: float | None = None,
+    time: str | None = None,
     env_set: tuple[str, ...] = (),
     set: tuple[str, ...] = (),
     sweep: tuple[str, ...] = (),
@@ -60,6 +61,7 @@ def compare(
         target: The gap at which to report steps and seconds; 0.05 if not given.
         plant: A name or a file, for the linear envs.
         dt: Says that the plant file is continuous-time, and gives the sampling period.
+        time: continuous or discrete, for a file that holds a loose Ts or dt.
         env_set: KEY=VALUE keywords of every env.
         set: AGENT.KEY=VALUE settings, such as ars.step_size=0.1.
         sweep: AGENT.KEY=[VALUE,VALUE]: one entry in the comparison for each value.
@@ -77,7 +79,7 @@ def compare(
     arguments = (
         {"envs": _LQR, "agents": ("reinforce", "ars")} | arguments | {k: v for k, v in flags.items() if v is not None}
     )
-    shared = _env(_LQR, os.path.abspath(plant) if plant and os.path.isfile(plant) else plant, dt, env_set)
+    shared = _env(_LQR, os.path.abspath(plant) if plant and os.path.isfile(plant) else plant, dt, time, env_set)
     del shared["id"]
     arguments["envs"] = [
         (each if isinstance(each, dict) else {"id": each}) | shared for each in listed(arguments["envs"])
@@ -121,6 +123,7 @@ def train(
     seed: int = 0,
     plant: str | None = None,
     dt: float | None = None,
+    time: str | None = None,
     env_set: tuple[str, ...] = (),
     set: tuple[str, ...] = (),
     out: Path = Path("agent.npz"),
@@ -135,6 +138,7 @@ def train(
         seed: Fixes the run.
         plant: A name or a file, for the linear envs.
         dt: Says that the plant file is continuous-time, and gives the sampling period.
+        time: continuous or discrete, for a file that holds a loose Ts or dt.
         env_set: KEY=VALUE keywords of the env.
         set: KEY=VALUE settings of the agent.
         out: The file to write.
@@ -147,7 +151,7 @@ def train(
         raise ValueError(f"{out} exists. Choose another --out file, or add --overwrite.")
     budget: Any = steps
     train_and_save(
-        make_study(_env(env, plant, dt, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget), out
+        make_study(_env(env, plant, dt, time, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget), out
     )
 
 
@@ -183,33 +187,38 @@ def play(
         raise ValueError(f"--gif must end in .gif; got {gif}.")
     if agent_class is not None:
         registry.agent_class(agent_class)  # Once it is imported, `load` finds it.
-    choice = None if env is None else choose_env(_env(env, None, None, env_set))
+    choice = None if env is None else choose_env(_env(env, None, None, None, env_set))
     commands.play(agent, choice, gif, checks.count("--seed", seed, 0), checks.count("--episodes", episodes))
 
 
-def solve(plant: tyro.conf.Positional[str], dt: float | None = None, gamma: float | None = None) -> None:
+def solve(
+    plant: tyro.conf.Positional[str], dt: float | None = None, time: str | None = None, gamma: float | None = None
+) -> None:
     """Print a linear plant's optimal gain and cost, closed-loop poles and open-loop cost.
 
     Args:
         plant: A name from `pgenvs list`, or a .mat, .npz or .json file.
         dt: Says that the file is continuous-time, and gives the sampling period.
+        time: continuous or discrete, for a file that holds a loose Ts or dt.
         gamma: The discount per step.
     """
     from pgenvs import load_plant
 
     from .commands import show_solution
 
-    found = load_plant(plant, dt=dt, gamma=gamma)
-    print(f"Sampled every {dt:g}." if dt else "Taken as discrete-time. For a continuous-time file, give --dt.")
+    found = load_plant(plant, dt=dt, time=time, gamma=gamma)
+    if dt is None and time is None:
+        print("Taken as discrete-time. For a continuous-time file, give --dt.")
     show_solution(found)
 
 
 def audit(
     plant: str | None = None,
     dt: float | None = None,
+    time: str | None = None,
     action_std: float | None = None,
     horizon: int = 20,
-    calls: int = 500,
+    calls: int = 100,
     seed: int = 0,
     out: Path = Path("runs/audit.png"),
 ) -> None:
@@ -218,9 +227,10 @@ def audit(
     Args:
         plant: A name or a file; that of LQR-v0 if not given.
         dt: Says that the plant file is continuous-time, and gives the sampling period.
+        time: continuous or discrete, for a file that holds a loose Ts or dt.
         action_std: The exploration noise; a tenth of the action bound if not given.
         horizon: Steps per episode.
-        calls: The most calls per estimator, of 256 episodes each.
+        calls: The most calls per estimator, of 4,096 episodes each.
         seed: Fixes the result.
         out: The figure, as .png or .pdf.
     """
@@ -229,7 +239,7 @@ def audit(
     from .ranking import rank_estimators, show_ranking
 
     checks.choice("figure type", out.suffix, (".png", ".pdf"))
-    show_ranking(rank_estimators(gym.make(_LQR, plant=plant, dt=dt), action_std, horizon, calls, seed), out)
+    show_ranking(rank_estimators(gym.make(_LQR, plant=plant, dt=dt, time=time), action_std, horizon, calls, seed), out)
 
 
 def catalogue() -> None:

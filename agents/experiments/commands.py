@@ -1,5 +1,6 @@
 """What the subcommands other than `compare` and `audit` do."""
 
+import contextlib
 import inspect
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from PIL import Image
 
 from pgenvs.oracles.controllers import DynamicController
 from pgenvs.oracles.oracle import Oracle
+from pgenvs.oracles.riccati import NoOptimumError
 from pgenvs.plants.catalogue import CATALOGUE
 from pgenvs.plants.linear import LinearPlant
 from pgenvs.registry import ENVIRONMENTS
@@ -37,17 +39,29 @@ def show_catalogue() -> None:
 def show_solution(plant: LinearPlant) -> None:
     """Print the optimum of state feedback, and of output feedback if the plant has a sensor."""
     oracle = Oracle(plant.with_full_state())
-    best = oracle.optimum()
-    lines = [str(plant), f"K* (u = -K x) =\n{best.K}", f"C* = {best.C_K:.10g} ({best.criterion} cost, state feedback)"]
-    lines += [f"closed-loop poles = {np.real_if_close(oracle.poles(best.K))}"]
-    print(*lines, f"open-loop cost = {oracle.evaluate(0 * best.K).C_K:.10g}", sep="\n")
+    print(plant)
+    if _show_optimum(oracle, "state feedback"):
+        K = oracle.optimum().K
+        print(f"K* (u = -K x) =\n{K}\nclosed-loop poles = {np.real_if_close(oracle.poles(K))}")
+    print(f"open-loop cost = {oracle.evaluate(0 * plant.B.T).C_K:.10g}")
     if not plant.sees_state:
         oracle = Oracle(plant)
-        best = oracle.optimum()
-        print(f"\nFrom the sensors, with a Kalman filter:\nC* = {best.C_K:.10g} ({best.criterion} cost)")
-        print(f"Kalman gain =\n{oracle.kalman.filter_gain[-1]}")
-        if isinstance(best.K, DynamicController):
-            print(f"closed-loop poles = {np.real_if_close(oracle.poles(best.K))}")
+        print("\nFrom the sensors, with a Kalman filter:")
+        if _show_optimum(oracle, "output feedback"):
+            print(f"Kalman gain =\n{oracle.kalman.filter_gain[-1]}")
+            if isinstance(K := oracle.optimum().K, DynamicController):
+                print(f"closed-loop poles = {np.real_if_close(oracle.poles(K))}")
+
+
+def _show_optimum(oracle: Oracle, kind: str) -> bool:
+    """Print the least cost, and say whether a controller has it."""
+    try:
+        print(f"C* = {oracle.optimum().C_K:.10g} ({oracle.plant.criterion} cost, {kind})")
+    except NoOptimumError as error:
+        print(error)
+        with contextlib.suppress(NoOptimumError):
+            print(f"Stable loops approach C* = {oracle.optimal_cost():.10g} ({oracle.plant.criterion} cost, {kind})")
+    return oracle.has_optimum
 
 
 def train_and_save(study: Study, out: Path) -> None:
@@ -57,7 +71,17 @@ def train_and_save(study: Study, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()  # Find out now if the folder cannot be written.
     run = Run()
-    train(study.envs[0], study.agents[0], study.seeds[0], study.steps, run, within_budget=False).save(out)
+    agents: list[Any] = []
+    try:
+        train(
+            study.envs[0], study.agents[0], study.seeds[0], study.steps, run, within_budget=False, created=agents.append
+        )
+    except BaseException:  # Ctrl-C, or an env that fails. What was learnt until then is kept.
+        if agents and getattr(agents[0], "num_timesteps", None) != 0:
+            agents[0].save(out)
+            print(f"Training stopped early. Saved what was learnt in {out}")
+        raise
+    agents[0].save(out)
     print(f"{run.metric} {run.values[-1]:.4g} after {run.steps[-1]:,} steps and {run.seconds[-1]:.3g} s. Saved {out}")
     if run.status == "diverged":
         print(f"The policy does not stabilise the plant. {run.advice}")

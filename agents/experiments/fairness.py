@@ -43,7 +43,7 @@ def describe_help(settings: dict[str, Any] | None, is_image: bool) -> list[str]:
     if settings is None:
         return ["the observation", "its own", "none from pgenvs"]
     policy = settings.get("policy")
-    own_networks = settings.get("options", {}).keys() & {"policy", "policy_kwargs"}
+    own_networks = "tuned" in settings and isinstance(policy, dict) and policy["bias"] and not policy["hidden"]
     if not isinstance(policy, dict):
         return ["the observation", "its own network", _help(settings)]
     return [_sees(policy, is_image), "its own network" if own_networks else _shape(policy), _help(settings)]

@@ -92,7 +92,7 @@ def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
     Distances are ‖√H·ΔK·√Σ‖ / √C*, whose square is the gap near K*. So the picture has no units, and a path
     is drawn near K* only if it is near in cost, along the directions shown.
     """
-    if not any(len(trace.gains) for trace in traces) or oracle.riccati.K.size < 2:
+    if not any(len(trace.gains) for trace in traces) or not oracle.has_optimum or oracle.plant.B.size < 2:
         return None
     optimum = oracle.optimum()
     best, Sigma = optimum.K, optimum.Sigma_K

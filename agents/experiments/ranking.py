@@ -15,7 +15,8 @@ from ..estimators import NO_CRITIC
 from ..zeroth_order import ZEROTH_ORDER
 from . import figures, tables
 
-EPISODES = 256
+# Per call. With so many, 50 calls settle all but the noisiest estimators.
+EPISODES = 4096
 
 
 def rank_estimators(

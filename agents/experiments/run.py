@@ -1,5 +1,6 @@
 """One run: train one agent on one env with one seed, and measure it on the way."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +18,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import pgenvs
-from pgenvs.audit.gap import fitted_gain
+from pgenvs.audit.linearity import fitted_gain
+from pgenvs.oracles.riccati import NoOptimumError
 from pgenvs.rollouts.describe import describe
 
 from ..base import Agent
@@ -59,7 +62,9 @@ def metric_of(env: Any) -> str:
     """Return the best measure that an env allows."""
     facts = describe(env)
     if facts.oracle is not None:
-        return "gap" if facts.oracle.optimal_cost() > 0 else "return"
+        with contextlib.suppress(NoOptimumError):
+            return "gap" if facts.oracle.optimal_cost() > 0 else "return"
+        return "return"
     task = facts.task
     has_reference = task is not None and (task.oracle is not None or not hasattr(task.plant, "f"))
     return "score" if has_reference and facts.own_rewards else "return"
@@ -112,7 +117,7 @@ class Meter:
         run.seconds.append(paused - self._start)
         run.values.append(float(value))
         if self._draws:
-            K = agent.K if isinstance(agent, Agent) else None
+            K = agent.K if isinstance(agent, Agent) and agent.compiled else None
             run.gains.append((fitted_gain(self._env, agent) if K is None else K).ravel().tolist())
         # An exact gap is nearly free; a sampled one takes as long as many updates.
         self._due = 1.03 * steps if run.exact else max(1.2 * steps, self._budget / 100)
@@ -128,10 +133,12 @@ def train(
     scoring_env: Any = None,
     *,
     within_budget: bool = True,
+    created: Callable[[Any], None] | None = None,
 ) -> Any:
     """Train an agent, fill in `run`, and return the agent.
 
-    The result is that of the last policy `within_budget`, or else of the very last.
+    The result is that of the last policy `within_budget`, or else of the very last. `created` hears of the agent
+    before it trains.
     """
     training_env, scoring_env = env.make(), scoring_env or env.make()
     run.metric = metric_of(scoring_env)
@@ -146,6 +153,8 @@ def train(
     run.uses_model, run.given_start = (bool(getattr(agent, "uses_model", False)), choice.settings.get("K0") is not None)
     if isinstance(agent, Agent):
         meter.measure(0)
+    if created is not None:
+        created(agent)
     agent.learn(steps, callback=meter)
     if not isinstance(agent, Agent) and run.steps[-1:] == [meter.steps()]:
         # Someone else's agent may have changed its policy after its last callback.
@@ -159,7 +168,7 @@ def train(
 @functools.lru_cache(maxsize=8)
 def _prepared(payload: bytes) -> tuple[EnvChoice, AgentChoice, Any]:
     """Unpack a job, and get compiling and importing done before any clock starts."""
-    env, choice = pickle.loads(payload)
+    env, choice, _ = pickle.loads(payload)
     scoring_env = env.make()
     if isinstance(choice.kind, type) and issubclass(choice.kind, Agent):
         choice.kind(env.make(), seed=0, **copy.deepcopy(choice.settings)).learn(1)

@@ -24,7 +24,7 @@ class Summary:
         metric: "gap", "score" or "return"; see `Run`.
         iqm: The interquartile mean.
         steps, seconds: Medians of what training took.
-        steps_to_target, seconds_to_target: Medians of the first crossing; inf if half the runs never cross.
+        steps_to_target, seconds_to_target: Medians of when a run reached the target for good; inf if half never did.
         reached, stable: Shares of the runs. `stable` is None where the env cannot tell.
         unsettled: Runs whose sampled gap leaves out a tail, so that the true gap is larger.
     """
@@ -64,12 +64,14 @@ def final_value(run: Run, metric: str) -> float:
 
 
 def crossing(run: Run, metric: str, target: float) -> tuple[float, float]:
-    """Return the steps and seconds at which a run first came within `target` of the best."""
+    """Return the steps and seconds from which a run stayed within `target` of the best until its end."""
+    found = math.inf, math.inf
     if run.status != "failed" and metric != "return":
-        for steps, seconds, value in zip(run.steps, run.seconds, run.values, strict=True):
-            if (value if metric == "gap" else 1 - value) <= target:
-                return steps, seconds
-    return math.inf, math.inf
+        for steps, seconds, value in reversed(list(zip(run.steps, run.seconds, run.values, strict=True))):
+            if not (value if metric == "gap" else 1 - value) <= target:
+                break
+            found = steps, seconds
+    return found
 
 
 def _with_infinities(statistic: Callable[[Array], Any], values: Any) -> Any:

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import inspect
 import itertools
+import json
 import os
 import sys
 import tomllib
@@ -19,9 +20,10 @@ import gymnasium as gym
 import numpy as np
 
 from pgenvs import checks
-from pgenvs.plants.files import KEYS as PLANT_KEYS
+from pgenvs.fingerprint import Fingerprint, is_users_own
 from pgenvs.plants.files import READERS
 from pgenvs.plants.linear import LinearPlant
+from pgenvs.plants.variables import KEYS as PLANT_KEYS
 from pgenvs.rollouts.describe import describe
 
 from ..base import Agent
@@ -34,11 +36,16 @@ KEYS = ("envs", "agents", "seeds", "steps", "target")
 
 @dataclass(frozen=True, eq=False)
 class EnvChoice:
-    """An env: an id with keywords, an `EnvSpec`, or a function that makes one."""
+    """An env: an id with keywords, an `EnvSpec`, or a function that makes one.
+
+    Attributes:
+        plant: For a function, a digest of the plant that it made, whatever it read to make it.
+    """
 
     label: str
     source: Any
     options: dict[str, Any]
+    plant: str = ""
 
     def make(self, **extra: Any) -> Any:
         """Return a new env."""
@@ -58,7 +65,7 @@ class AgentChoice:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A whole comparison. `target` is the gap whose first crossing is reported.
+    """A whole comparison. `target` is the gap that runs are to reach and keep.
 
     Attributes:
         in_use: For each env and agent, the settings that the agent chose there; None unless it is an `Agent`.
@@ -105,21 +112,14 @@ def _describe(value: Any) -> Any:
         source = ""
         with contextlib.suppress(OSError, TypeError):  # Code typed at a prompt has no source.
             source = inspect.getsource(value if value.__module__ == "__main__" else sys.modules[value.__module__])
-        captured = inspect.getclosurevars(value).nonlocals if inspect.isfunction(value) else {}
-        return {"code": name, "source": hashlib.sha256(source.encode()).hexdigest()[:16], **_describe(captured)}
+        reads = Fingerprint(value).digest if inspect.isroutine(value) else None  # A class may count its own calls.
+        return {"code": name, "source": hashlib.sha256(source.encode()).hexdigest()[:16], "reads": reads}
     if dataclasses.is_dataclass(value) and not hasattr(value, "module"):
         return {field.name: _describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if hasattr(value, "state_dict"):
         weights = b"".join(each.numpy().tobytes() for each in value.state_dict().values())
         return {"module": repr(value), "weights": hashlib.sha256(weights).hexdigest()[:16]}
     return repr(value)
-
-
-def is_users_own(module: str) -> bool:
-    """Say whether a module is the user's own file, which other machines will not have."""
-    path = getattr(sys.modules.get(module), "__file__", None)
-    installed = (sys.prefix, sys.base_prefix)
-    return module == "__main__" or bool(path and not module.startswith("pgenvs") and not path.startswith(installed))
 
 
 def _table(what: str, entry: Any, key: str) -> dict[str, Any]:
@@ -163,8 +163,11 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
         raise ValueError(f"{label} has no time limit, so its episodes cannot be scored. Give max_episode_steps.")
     if "plant" in options and facts.oracle is not None:
         # Workers get the matrices, not the file; and an edited file is another study.
-        rest = {key: value for key, value in options.items() if key not in PLANT_KEYS}
+        rest = {key: value for key, value in options.items() if key not in (*PLANT_KEYS, "time")}
         choice = EnvChoice(str(label), source, rest | {"plant": facts.oracle.plant})
+    elif callable(source) and facts.task is not None:
+        made = json.dumps([_describe(facts.task.plant), facts.time_limit])
+        choice = EnvChoice(str(label), source, options, hashlib.sha256(made.encode()).hexdigest()[:16])
     env.close()
     return choice
 

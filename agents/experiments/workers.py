@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
+from pgenvs.fingerprint import Fingerprint, is_users_own
+
 from .run import Run, execute
-from .study import AgentChoice, EnvChoice, is_users_own
+from .study import AgentChoice, EnvChoice
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -28,12 +31,12 @@ class Job(NamedTuple):
 def pack(env: EnvChoice, agent: AgentChoice) -> bytes:
     """Serialise an env and an agent with the user's own code inside, since workers may not have its files."""
     parts = [env.source, agent.kind, *env.options.values(), *agent.settings.values()]
-    own = {getattr(part, "__module__", None) or "builtins" for part in parts} - {"__main__"}
-    modules = [sys.modules[name] for name in own if is_users_own(name)]
+    own = {getattr(part, "__module__", None) or "builtins" for part in parts} | Fingerprint(*parts).modules
+    modules = [sys.modules[name] for name in own - {"__main__"} if name in sys.modules and is_users_own(name)]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        payload: bytes = cloudpickle.dumps((env, agent))
+        payload: bytes = cloudpickle.dumps((env, agent, uuid.uuid4()))  # Workers cache by payload, within a study.
         return payload
     finally:
         for module in modules:

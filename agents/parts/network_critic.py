@@ -40,6 +40,8 @@ class NetworkCritic(Critic):
     minibatches: int = 8
     minibatch: int = 256
 
+    saved = ("_weights",)
+
     def setup(self, facts: Description, policy: Policy, gamma: float, horizon: int, rng: np.random.Generator) -> None:
         super().setup(facts, policy, min(gamma, checks.number("most_gamma", self.most_gamma, 0, 1)), horizon, rng)
         size = self.window.size

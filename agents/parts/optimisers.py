@@ -28,7 +28,7 @@ class AdaptiveStep(Part):
     rate: float = 1.2
     memory: float = 0.9
     least: float = 1e-3
-    most: float = 3.0
+    most: float = AUTO
     trust: float = AUTO
 
     saved = ("factor", "trend")
@@ -36,8 +36,8 @@ class AdaptiveStep(Part):
     def __post_init__(self) -> None:
         checks.number("rate", self.rate)
         checks.number("memory", self.memory, 0, 1)
-        checks.number("most", self.most, checks.number("least", self.least, above=True))
-        self.factor = min(1.0, self.most)
+        checks.number("least", self.least, above=True)
+        self.factor = 1.0 if self.most is AUTO else min(1.0, checks.number("most", self.most, self.least))
         self.trend: Array | None = None
 
     def __call__(self, step: Array, explored: float) -> Array:

@@ -45,6 +45,8 @@ class GrowingHorizon(Part):
         checks.number("start", self.start, 0, 1, above=True)
         if self.ramp is not AUTO:
             checks.count("ramp", self.ramp, 0)
+        if self.ramp == 0 and self.start != GrowingHorizon.start:
+            raise ValueError("GrowingHorizon would ignore start: there is no ramp. Give ramp too.")
         self.limit = math.inf
         self.first: float | None = None  # The steps at which the ramp starts, once a batch has been seen.
 

@@ -1,6 +1,5 @@
 """A torch module as a policy that REINFORCE can train."""
 
-import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 
 from pgenvs.checks import Array
+from pgenvs.rollouts.actors import module_input
 from pgenvs.rollouts.batch import Rollouts
 from pgenvs.rollouts.describe import Description
 from pgenvs.sensors.window import Window
@@ -31,7 +31,7 @@ class TorchPolicy(Policy):
         super().__init__()
         self.module = module
         self._parameters = [each for each in module.parameters() if each.requires_grad]
-        self._encoded: weakref.WeakKeyDictionary[Rollouts, Rollouts] = weakref.WeakKeyDictionary()
+        self._encoded: tuple[Rollouts, Rollouts] | None = None  # The latest batch, and that batch encoded.
 
     def __repr__(self) -> str:
         return " ".join(repr(self.module).split())
@@ -66,10 +66,7 @@ class TorchPolicy(Policy):
         return False
 
     def _forward(self, observations: Array) -> Any:
-        x = torch.tensor(observations).to(next(self.module.parameters(), torch.zeros(0)).dtype)
-        if self.sees_images:
-            x = x.permute(0, 3, 1, 2) / (255 if observations.dtype == np.uint8 else 1)
-        return self.module(x)
+        return self.module(module_input(self.module, observations))
 
     def runnable(self, weights: Array | None = None) -> Any:
         return self.act
@@ -79,9 +76,11 @@ class TorchPolicy(Policy):
         return None
 
     def windows(self, batch: Rollouts, window: Window | None = None) -> Array:
-        if self.encoder is not None and batch not in self._encoded:
-            self._encoded[batch] = replace(batch, path=np.stack([self.encoder(episode) for episode in batch.path]))
-        return super().windows(self._encoded.get(batch, batch), window)
+        if self.encoder is None:
+            return super().windows(batch, window)
+        if self._encoded is None or self._encoded[0] is not batch:
+            self._encoded = batch, replace(batch, path=np.stack([self.encoder(episode) for episode in batch.path]))
+        return super().windows(self._encoded[1], window)
 
     def random_step(self, rng: np.random.Generator) -> Array:
         """The module keeps the weights that it came with."""

@@ -54,7 +54,7 @@ class Baseline(Agent):
         tuned: True takes the table in `settings.py` for this kind of env. False gives stock SB3, with no help.
         num_envs: Lanes of the native vector env. Any other env is used as it is.
         options: Keywords of the SB3 class, which override the tuned ones.
-        model: The SB3 model. It works in the agent's search coordinates, so score the agent instead.
+        model: The SB3 model, which works in the agent's search coordinates. Scoring it scores the agent.
     """
 
     tuned: Any = True
@@ -102,14 +102,16 @@ class Baseline(Agent):
                 networks.scale_actions(model, old.scale / new.scale)
             if model._last_obs is not None:
                 model._last_obs = model.env.normalize_obs(model.env.get_original_obs())
-        if self.grow_discount:
-            model.gamma = self.discount
-            if hasattr(model, "rollout_buffer"):
-                model.rollout_buffer.gamma = self.discount
+        self._pass_on_discount()
         fitted = self.rewards.fitted
         self.rewards.fit(batch, self.first_counted(batch), self.discount)
         if fitted:
             networks.scale_values(model.policy, reward_scale / self.rewards.scale)
+
+    def _pass_on_discount(self) -> None:
+        self.model.gamma = self.discount
+        if hasattr(self.model, "rollout_buffer"):
+            self.model.rollout_buffer.gamma = self.discount
 
     @property
     def episode_steps(self) -> int:
@@ -172,8 +174,8 @@ class Baseline(Agent):
             return self.to_env(self.choose_actions(seen, False))
 
     @property
-    def compiled(self) -> NetworkPolicy | None:
-        return super().compiled if self.is_linear else None
+    def network_policy(self) -> NetworkPolicy | None:
+        return super().network_policy if self.is_linear else None
 
     # Building.
 
@@ -206,15 +208,23 @@ class Baseline(Agent):
         if self._windowed:
             super().setup_policy()
 
+    @property
+    def _own_networks(self) -> bool:
+        """Whether `options` builds the networks. If not, its `policy_kwargs` join the tuned ones."""
+        shaping = self.options.get("policy_kwargs", {}).keys() - {"log_std_init", "optimizer_class", "optimizer_kwargs"}
+        return bool(shaping or "policy" in self.options or self.options.get("use_sde"))
+
     def make_policy(self) -> Policy:
         facts = self.facts
-        if self.options.keys() & {"policy", "policy_kwargs", "use_sde"}:  # The user builds the networks.
+        if self._own_networks:
             policy = self.choose("policy", Policy(bias=True, averages=usual_averages(facts, facts.observations)))
         else:
             policy = self.policy
         chosen = choose_policy(
             policy, facts, settings.NETWORK[self.algorithm]["hidden"], network=not facts.looks_linear
         )
+        if self._own_networks and (chosen.hidden or not chosen.bias):
+            raise ValueError(f"{self.algorithm} would ignore the policy's layers: options builds the networks.")
         if chosen.memory:
             raise ValueError(f"{self.algorithm} cannot train a policy with memory. Give it averages or a history.")
         if not facts.looks_linear or chosen.hidden:
@@ -297,7 +307,14 @@ class Baseline(Agent):
             # By the steps taken, not by the share of the budget: a run must not depend on how it is split up.
             rate = tuned["learning_rate"]
             keywords |= {"learning_rate": lambda _: rate / (1 + (self.num_timesteps / patience) ** 2) ** 0.75}
-        return keywords | copy.deepcopy(self.options)
+        options = copy.deepcopy(self.options)
+        if not self._own_networks:
+            options["policy_kwargs"] = network | options.get("policy_kwargs", {})
+        elif "policy" in options:
+            options.setdefault("policy_kwargs", {})
+        elif self._windowed and "policy_kwargs" not in options:
+            network["net_arch"] = list(settings.NETWORK[self.algorithm]["hidden"])
+        return keywords | options
 
     def arrays(self) -> dict[str, Array]:
         from ..parts.torch_policy import module_arrays
@@ -310,6 +327,7 @@ class Baseline(Agent):
         super().restore(arrays)
         restore_module(self.model.policy, arrays)
         self._middle, self._half = arrays["middle"].ravel(), arrays["half"].ravel()
+        self._pass_on_discount()
 
 
 class PPO(Baseline):

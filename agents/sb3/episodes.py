@@ -22,7 +22,7 @@ class TrainingEpisodes(VecEnvWrapper):
     """Shows the policy's window, keeps to the agent's horizon and burn-in, counts steps, and records episodes."""
 
     def __init__(self, venv: VecEnv, agent: "Baseline", action_space: Box) -> None:
-        self._agent = agent
+        self.agent = agent
         self._window = None if agent.facts.is_image else agent.policy.window
         seen = None if self._window is None else Box(-np.inf, np.inf, (self._window.size,), np.float64)
         super().__init__(venv, seen, action_space)
@@ -43,7 +43,7 @@ class TrainingEpisodes(VecEnvWrapper):
     def step_wait(self) -> Any:
         observations, rewards, done, infos = self._step(self._chosen)
         ended = done.copy()
-        if np.any(~done & (self._ages >= self._agent.episode_steps)) or self._agent.runs_away(rewards):
+        if np.any(~done & (self._ages >= self.agent.episode_steps)) or self.agent.runs_away(rewards):
             for lane in np.flatnonzero(~done):
                 infos[lane] |= {"terminal_observation": observations[lane], "TimeLimit.truncated": True}
             observations, done = self.venv.reset(), np.ones_like(done)
@@ -57,7 +57,7 @@ class TrainingEpisodes(VecEnvWrapper):
 
     def _step(self, chosen: Array) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
         """Step every lane, and record that."""
-        agent, lanes = self._agent, np.arange(self.num_envs)
+        agent, lanes = self.agent, np.arange(self.num_envs)
         actions = agent.to_env(chosen.reshape(len(lanes), -1))
         applied = actions.astype(agent.facts.action_space.dtype) if agent.facts.clips else actions
         observations, rewards, done, infos = self.venv.step(applied.reshape(chosen.shape))
@@ -85,8 +85,8 @@ class TrainingEpisodes(VecEnvWrapper):
         self._window.see(windows, first, first=True)
         self._windows[fresh] = windows
         self._path[fresh, 0] = first
-        for _ in range(int(self._agent.burn_in * self._agent.episode_steps) if fresh.all() else 0):
-            self._step(self._agent.choose_actions(self._windows, deterministic=False))
+        for _ in range(int(self.agent.burn_in * self.agent.episode_steps) if fresh.all() else 0):
+            self._step(self.agent.choose_actions(self._windows, deterministic=False))
         return self._windows.copy()
 
     def take_batch(self) -> Rollouts | None:
@@ -97,7 +97,7 @@ class TrainingEpisodes(VecEnvWrapper):
         self._finished.clear()
         steps, none = int(lengths.sum()), np.zeros(len(lengths), bool)
         batch = Rollouts(costs.sum(axis=1), none, terminated, lengths, steps, path, actions, costs)
-        return batch.first(lengths.max(), self._agent.discount)
+        return batch.first(lengths.max(), self.agent.discount)
 
 
 class Normaliser(VecNormalize):
@@ -108,23 +108,23 @@ class Normaliser(VecNormalize):
 
     def __init__(self, venv: VecEnv, agent: "Baseline") -> None:
         super().__init__(venv, training=False, norm_obs=False)
-        self._agent = agent
+        self.agent = agent
 
     def normalize_obs(self, obs: Any) -> Any:
-        if self._agent.facts.is_image:
+        if self.agent.facts.is_image:
             return obs
-        white = self._agent.coordinates.whiten(obs)
-        return (white if self._agent.is_linear else np.clip(white, -CLIP, CLIP)).astype(np.float32)
+        white = self.agent.coordinates.whiten(obs)
+        return (white if self.agent.is_linear else np.clip(white, -CLIP, CLIP)).astype(np.float32)
 
     def unnormalize_obs(self, obs: Any) -> Any:
-        if self._agent.facts.is_image:
+        if self.agent.facts.is_image:
             return obs
-        return np.linalg.solve(self._agent.coordinates.matrix, obs.T).T + self._agent.coordinates.mean
+        return np.linalg.solve(self.agent.coordinates.matrix, obs.T).T + self.agent.coordinates.mean
 
     def normalize_reward(self, reward: Array) -> Array:
-        rewards = self._agent.rewards
+        rewards = self.agent.rewards
         scaled: Array = np.clip((reward - rewards.centre) / rewards.scale, -CLIP, CLIP).astype(np.float32)
         return scaled
 
     def unnormalize_reward(self, reward: Array) -> Array:
-        return reward * self._agent.rewards.scale
+        return reward * self.agent.rewards.scale

@@ -8,9 +8,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pgenvs import checks
 from pgenvs.audit.critic import compare_values
-from pgenvs.audit.gap import fitted_gain, optimality_gap
+from pgenvs.audit.gap import optimality_gap
+from pgenvs.audit.linearity import fitted_gain
 from pgenvs.checks import Array
 from pgenvs.oracles.oracle import Oracle
+from pgenvs.rollouts import sb3_models
 from pgenvs.rollouts.describe import describe
 from pgenvs.rollouts.rollout import rollout
 
@@ -21,7 +23,8 @@ class GapCallback(BaseCallback):
     `gap` is the network's sampled regret. `linear_gap` is exact, for the gain that fits the network's actions
     best. `critic_error` compares the critic with that gain's exact value under the model's discount: the RMS
     error over the RMS value, each about its mean, since noise and entropy bonuses only add a constant. The
-    last two need an env that shows its state. Evaluation takes no training steps.
+    last two need an env that shows its state, and a model with no memory or frame stack.
+    Evaluation takes no training steps.
 
     Args:
         env: An id or env like the one being trained on. It is not stepped unless you have wrapped it.
@@ -38,20 +41,25 @@ class GapCallback(BaseCallback):
         self._plant, self._every = (self._facts.require_oracle("GapCallback").plant, checks.count("every", every))
         self.history: list[dict[str, float]] = []
 
+    def _on_training_start(self) -> None:
+        self._due = self.num_timesteps + self._every
+        self._earlier = len(self.history)
+
     def _on_step(self) -> bool:
-        if self.num_timesteps >= self._every + (self.history[-1]["steps"] if self.history else 0):
+        if self.num_timesteps >= self._due:
             self._evaluate()
         return True
 
     def _on_training_end(self) -> None:
-        # An evaluation at the last step came before the last update.
-        self.history = [entry for entry in self.history if entry["steps"] != self.num_timesteps]
+        if len(self.history) > self._earlier and self.history[-1]["steps"] == self.num_timesteps:
+            del self.history[-1]  # It came before the last update.
         self._evaluate()
+        self.logger.dump(self.num_timesteps)  # SB3 writes nothing more.
 
     def _evaluate(self) -> None:
         env = self._facts.env
         figures = {"gap": float(optimality_gap(env, self.model, episodes=self._episodes).gap)}
-        if self._facts.shows_state:
+        if self._facts.shows_state and sb3_models.is_plain(self.model):
             x = rollout(
                 env, self.model, self._episodes, seed=0, horizon=min(self._facts.time_limit or 20, 20), record=True
             ).observations
@@ -66,6 +74,7 @@ class GapCallback(BaseCallback):
                 )
         for name, value in figures.items():
             self.logger.record(f"pgenvs/{name}", value)
+        self._due = self.num_timesteps + self._every
         self.history.append({"steps": self.num_timesteps, **figures})
 
     def _cost_to_go(self, observations: Array) -> Array:

@@ -40,12 +40,12 @@ LINEAR: Table = {
     "A2C": {
         "num_envs": 16,
         "gae_lambda": 0.7,
-        "n_steps": 10,
+        "n_steps": 5,
         "learning_rate": 0.01,
         "normalize_advantage": True,
         "use_rms_prop": False,
         "anneal": 20_000,
-        "policy_kwargs": {"pace": 0.5, "log_std_init": 0.0},
+        "policy_kwargs": {"pace": 1.0, "log_std_init": 0.0},
     },
     "TRPO": {
         "num_envs": 16,

@@ -11,14 +11,25 @@ from ..checks import Array
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import Feedback
 from ..oracles.oracle import Oracle
-from ..rollouts.actors import start_actor
-from ..rollouts.describe import Description, describe, frozen_statistics
+from ..rollouts.describe import Description, describe
 from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
-from ..rollouts.rollout import episode_length, rollout, runnable
-from ..rollouts.routes import run_episodes
+from ..rollouts.rollout import episode_length, runnable
+from .inner import run_inner
+from .linearity import LinearityWatch
 
-_MOST_STEPS = 5000
+MOST_STEPS = 5000
+# An episode is long enough once the discount, or the optimal loop's memory, has fallen to this.
+FADED = 1e-3
+# Episodes that have not settled are run again, so many times as long and so many times fewer, down to a least number.
+LONGER = 4
+LEAST_EPISODES = 128
+# What the steps leave out is negligible below this share of the gap.
+NEGLIGIBLE = 0.02
+# A difference counts once it is so many standard errors.
+SIGMAS = 3.0
+# A loop has forgotten its past if the regrets of one quarter of an episode say less than this of the next's.
+MIXED = 0.3
 
 
 @dataclass(frozen=True)
@@ -27,10 +38,10 @@ class Gap:
 
     Attributes:
         gap: C / C_opt − 1; inf if the cost is infinite or an episode diverged.
-        stderr: Its standard error; 0 if exact.
-        exact: Whether it comes from the oracle, and not from sampled regret.
+        stderr: Its standard error; 0 if it comes from the oracle.
+        exact: Whether the policy is known to be a linear controller. One that is code never is.
         settled: Whether what the sampled steps leave out is negligible. If not, the true gap is larger.
-        stable: Whether the loop is stable; when sampled, whether the regret stopped growing.
+        stable: Whether the loop is stable; when sampled, whether the regret was seen to settle.
     """
 
     gap: Any
@@ -41,32 +52,10 @@ class Gap:
 
 
 def exact_form(policy: Any, facts: Description) -> Feedback | None:
-    """Return the linear controller of the plant that a runnable policy amounts to, if it does."""
-    history = facts.history
-    if history is None or not facts.unchanged:
+    """Return the linear controller of the plant that a runnable policy is known to be, if it is."""
+    if facts.history is None or not facts.unchanged or not isinstance(policy, NetworkPolicy):
         return None
-    if isinstance(policy, NetworkPolicy):
-        return policy.as_feedback(history)
-    # Someone else's agent may call anything K, so believe it only if the actions agree.
-    K = getattr(policy, "K", None)
-    if not isinstance(K, np.ndarray) or K.shape != (facts.actions, facts.observations) or not np.isfinite(K).all():
-        return None
-    actor, rng = start_actor(policy, slice(None), 4), np.random.default_rng(0)
-    for size in (1.0, 1e-3, 1e3):
-        probe = size * rng.standard_normal((4, facts.observations))
-        if not np.allclose(
-            np.reshape(actor(probe), (4, -1)), -probe @ K.T, rtol=1e-5, atol=1e-6 * size * np.abs(K).max()
-        ):
-            return None
-    return Feedback(np.array(K, float, order="C"), history)
-
-
-def fitted_gain(env: Any, policy: Any) -> Array:
-    """Return the K for which −K·obs plus a constant best fits a policy's actions, early in its own episodes."""
-    out = rollout(env, policy, 64, seed=0, horizon=min(describe(env).time_limit or 10, 10), record=True)
-    x, u = (each.reshape(out.costs.size, -1) for each in (out.observations, out.actions))
-    gain: Array = -np.linalg.lstsq(x - x.mean(axis=0), u)[0].T
-    return gain
+    return policy.as_feedback(facts.history)
 
 
 def optimality_gap(
@@ -78,10 +67,11 @@ def optimality_gap(
     horizon: int | None = None,
     steps: int | None = None,
 ) -> Gap:
-    """Score a gain, a stack of gains, a controller, a function of a batch, or anything with `predict`.
+    """Score a gain, a stack of gains, a controller, a function of a batch, a torch module, or anything with `predict`.
 
     A linear controller is scored exactly. Any other policy, and any policy behind a wrapper that may change
-    what it sees or does, is scored by its sampled regret, which is never negative.
+    what it sees or does, is scored by its sampled regret, which is never negative. If every sampled action is
+    that of one gain, the oracle scores that gain.
 
     Args:
         env: A linear pgenvs env, with any wrappers.
@@ -89,45 +79,33 @@ def optimality_gap(
         episodes: How many to sample.
         seed: Of the sampled episodes.
         horizon: Compare costs over this many steps instead. For linear controllers only.
-        steps: The length of sampled episodes. By default the env's, or longer if the criterion needs it.
+        steps: The length of sampled episodes. By default the env's, or longer if the loop needs it.
     """
     facts = describe(env)
     oracle, policy = facts.require_oracle("optimality_gap"), runnable(policy, facts)
-    optimum = oracle.optimal_cost(horizon)
-    if not optimum > 0:
+    if not oracle.optimal_cost(horizon) > 0:
         raise ValueError("The optimal cost is 0, so no gap relative to it exists. Compare C_K itself.")
-    feedback = exact_form(policy, facts)
-    if feedback is not None:
-        result = oracle.evaluate(feedback, horizon=horizon)
-        return Gap(np.maximum(result.C_K / optimum - 1, 0.0), 0.0, True, True, result.stable)
+    if (feedback := exact_form(policy, facts)) is not None:
+        return _from_oracle(oracle, feedback, horizon)
     if horizon is not None:
         raise ValueError("horizon= is for linear controllers. To sample for longer or shorter, give steps=.")
+    if facts.task and not facts.task.has_regret:
+        oracle.optimum()  # It says why there is no best action to measure from.
     free = steps is None and facts.bare
     length = episode_length(facts, max(facts.time_limit or 100, _steps_needed(oracle)) if free else steps)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
-    gap = _sample(facts, policy, keys, checks.count("The number of steps", length, 4))
-    if free and not gap.settled and oracle.plant.criterion == "average" and length < _MOST_STEPS:
-        return _sample(facts, policy, keys[: max(len(keys) // 8, 32)], min(8 * length, _MOST_STEPS))
+    may_be_linear = steps is None and facts.unchanged and facts.history and not isinstance(policy, NetworkPolicy)
+    watch = LinearityWatch(facts.env, policy) if may_be_linear else None
+    plan = Plan(keys, checks.count("The number of steps", length, 4), regret=True, watch=watch)
+    gap = _sample_until_settled(facts, policy, plan, MOST_STEPS if free else length)
+    if watch is not None and watch.K is not None:
+        return replace(_from_oracle(oracle, Feedback(watch.K, facts.history or 1), None), exact=False)
     return gap
 
 
-def _sample(facts: Description, policy: Any, keys: Array, length: int) -> Gap:
-    oracle, task = facts.require_oracle("optimality_gap"), facts.task
-    plant, infinite = oracle.plant, Gap(math.inf, 0.0, False, True, False)
-    with frozen_statistics(facts.env):
-        out = run_episodes(
-            facts, policy, Plan(keys[:32] if plant.criterion == "average" else keys, length, regret=True)
-        )
-        if plant.criterion == "average" and not out.diverged.any():
-            # The policy copes with the real starts. From rest, a slow transient cannot pass for the steady state.
-            out = run_episodes(facts, policy, Plan(keys, length, regret=True, x0=np.zeros(plant.states)))
-    regret = out.regrets / oracle.optimal_cost()
-    if not out.diverged.any():
-        return _from_regret(regret, oracle)
-    # A discount can outweigh a growing state. Then the steps before the first lane froze tell the whole cost.
-    before = int(np.argmax((out.regrets >= task.scales.penalty).any(axis=0))) if task else 0
-    gap = _from_regret(regret[:, :before], oracle) if plant.gamma < 1 and before >= 8 else infinite
-    return replace(gap, stable=False) if gap.settled else infinite
+def _from_oracle(oracle: Oracle, feedback: Feedback, horizon: int | None) -> Gap:
+    result = oracle.evaluate(feedback, horizon=horizon)
+    return Gap(np.maximum(result.C_K / oracle.optimal_cost(horizon) - 1, 0.0), 0.0, True, True, result.stable)
 
 
 def _steps_needed(oracle: Oracle) -> int:
@@ -135,30 +113,74 @@ def _steps_needed(oracle: Oracle) -> int:
     plant = oracle.plant
     if plant.criterion == "total":
         return 0
-    if plant.criterion == "discounted":
-        return min(math.ceil(math.log(1e-3) / math.log(plant.gamma)), _MOST_STEPS)
-    radius = max(abs(oracle.optimal_poles[0]), 0.1)
-    return min(math.ceil(math.log(1e-3) / math.log(radius)), _MOST_STEPS)
+    rate = plant.gamma if plant.criterion == "discounted" else max(abs(oracle.optimal_poles[0]), FADED)
+    return min(math.ceil(math.log(FADED) / math.log(rate)), MOST_STEPS)
 
 
-def _from_regret(regret: Array, oracle: Oracle) -> Gap:
-    episodes, steps = regret.shape
-    quarter = steps // 4
+def _sample_until_settled(facts: Description, policy: Any, plan: Plan, longest: int) -> Gap:
+    """Lengthen the episodes until the regret settles, or is seen never to."""
+    total = facts.criterion == "total"
+    first, changing = gap, _ = _sample(facts, policy, plan)
+    while changing and plan.horizon < longest:
+        keys = plan.keys[: max(len(plan.keys) // LONGER, LEAST_EPISODES)]
+        plan = replace(plan, keys=keys, horizon=min(LONGER * plan.horizon, longest))
+        gap, changing = _sample(facts, policy, plan)
+    # A total that never settles is infinite. The figure of the env's own episode then says more than a longer one's.
+    return replace(first, stable=gap.stable) if total and not gap.settled and gap.stable else gap
 
-    def last_quarters(values: Array) -> tuple[Array, Array]:
-        return values[:, -2 * quarter : -quarter].sum(axis=1), values[:, -quarter:].sum(axis=1)
 
-    third, fourth = last_quarters(regret)
-    spread = 3 * np.std(fourth - third, ddof=1) / math.sqrt(episodes)
-    drift = fourth.mean() - third.mean()
-    stable = drift <= 0.25 * third.mean() + min(spread, third.mean()) + 1e-12
-    if oracle.plant.criterion == "average":
-        each = (third + fourth) / (2 * quarter)
-        settled = stable and abs(drift) <= spread + 0.02 * third.mean() + 1e-12
-    else:
-        regret = regret * oracle.plant.gamma ** np.arange(steps)
-        each = regret.sum(axis=1)
-        before, last = (part.mean() for part in last_quarters(regret))
-        tail = last * last / (before - last) if last < before else math.inf  # If it shrinks geometrically.
-        settled = last < 1e-12 or tail <= 0.02 * each.mean() + 1e-6
-    return Gap(float(each.mean()), float(each.std(ddof=1) / math.sqrt(episodes)), False, bool(settled), bool(stable))
+def _sample(facts: Description, policy: Any, plan: Plan) -> tuple[Gap, bool]:
+    """Return the gap of a plan's episodes, and whether longer ones would tell more."""
+    oracle = facts.require_oracle("optimality_gap")
+    plant, infinite = oracle.plant, Gap(math.inf, 0.0, False, True, False)
+    average = plant.criterion == "average"
+    out = run_inner(facts, policy, replace(plan, keys=plan.keys[:32]) if average else plan)
+    if average and not out.diverged.any():
+        # The policy copes with the real starts. From rest, a slow transient cannot pass for the steady state.
+        out = run_inner(facts, policy, replace(plan, x0=np.zeros(plant.states)))
+    regret = out.regrets / oracle.optimal_cost()
+    if not out.diverged.any():
+        return _average(regret) if average else _summed(regret, plant.gamma)
+    # A discount can outweigh a growing state. Then the steps before the first lane froze tell the whole cost.
+    before = int(np.argmax((out.regrets >= facts.task.scales.penalty).any(axis=0))) if facts.task else 0
+    gap = _summed(regret[:, :before], plant.gamma)[0] if plant.gamma < 1 and before >= 8 else infinite
+    return replace(gap, stable=False) if gap.settled else infinite, False
+
+
+def _last_quarters(values: Array) -> tuple[Array, Array]:
+    """Return each episode's mean over the third and the fourth quarter of its steps."""
+    quarter = values.shape[1] // 4
+    return values[:, -2 * quarter : -quarter].mean(axis=1), values[:, -quarter:].mean(axis=1)
+
+
+def _error(values: Array) -> float:
+    return float(values.std(ddof=1) / math.sqrt(len(values)))
+
+
+def _is_steady(regret: Array) -> bool:
+    """Say whether the regret has stopped drifting, and no longer depends on each episode's own past."""
+    third, fourth = _last_quarters(regret)
+    if fourth.mean() <= 1e-12 * max(regret.mean(), 1e-12):
+        return True
+    level = abs(fourth.mean() - third.mean()) <= SIGMAS * _error(fourth - third) + NEGLIGIBLE**2 * third.mean()
+    lasting = np.cov(third, fourth)[0, 1]  # The part of an episode's regret that stays with it.
+    doubt = SIGMAS / math.sqrt(len(regret)) if len(regret) < LEAST_EPISODES // 2 else 0.0
+    mixed = lasting <= (MIXED + doubt) * third.std() * fourth.std() + (NEGLIGIBLE * third.mean()) ** 2
+    return bool(level and mixed)
+
+
+def _average(regret: Array) -> tuple[Gap, bool]:
+    each, steady = np.mean(_last_quarters(regret), axis=0), _is_steady(regret)
+    return Gap(float(each.mean()), _error(each), False, steady, steady), not steady
+
+
+def _summed(regret: Array, gamma: float) -> tuple[Gap, bool]:
+    discounted = regret * gamma ** np.arange(regret.shape[1])
+    each = discounted.sum(axis=1)
+    before, last = (regret.shape[1] // 4 * part.mean() for part in _last_quarters(discounted))
+    tail = last * last / (before - last) if last < before else math.inf  # If it shrinks geometrically.
+    settled = bool(last < 1e-12 or tail <= NEGLIGIBLE * each.mean() + 1e-6)
+    third, fourth = (part.mean() for part in _last_quarters(regret))
+    steady = _is_steady(regret)
+    stable = bool(steady or fourth < (1 - NEGLIGIBLE) * third)
+    return Gap(float(each.mean()), _error(each), False, settled, stable), not settled and not steady

@@ -11,7 +11,7 @@ from .. import checks
 from ..checks import Array
 from ..oracles.controllers import DynamicController, Feedback
 from ..rollouts.describe import Description, describe
-from ..rollouts.rollout import runnable
+from ..rollouts.rollout import is_controller, runnable
 from .gap import exact_form
 from .reference import reference_gradient
 
@@ -21,6 +21,9 @@ Interval = tuple[float, float]
 _CONFIDENCE = 0.9995
 _FIRST_LOOK = 250
 _GROUPS = 250
+# A mean can look biased only because a rare, large term has not come up yet. Once calls·bias has reached this, a term
+# of up to 60 times the gradient would have come up 5 times on average, and at least once in 99 audits of 100.
+_RARE_TERM = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +116,7 @@ def audit_gradient(
 def _truth(facts: Description, K: Any, action_std: Any, horizon: int | None) -> tuple[Array, float, Array | None]:
     """Return the gradient, a bound on its error, and what an estimator without its outer γᵗ would give."""
     task, undiscounted = facts.task, None
-    feedback = exact_form(runnable(K, facts), facts) if task and task.is_linear else None
+    feedback = exact_form(runnable(K, facts), facts) if facts.oracle and is_controller(K) else None
     if task is None or task.oracle is None or feedback is None:
         sampled = reference_gradient(facts.env, K, action_std=action_std, horizon=horizon)
         truth, doubt = sampled.grad, 3.5 * float(np.linalg.norm(sampled.grad_stderr))
@@ -174,7 +177,8 @@ def _judge(
 
     no_discount = undiscounted is not None and fits(undiscounted.ravel() / size)
     # A dropped γᵗ is a bug however small its effect.
-    if bias > radius and (bias >= tolerance or (no_discount and bias - radius > 2e-3)):
+    dropped = no_discount and bias - radius > 2e-3
+    if bias > radius and (dropped or (bias >= tolerance and calls * bias >= _RARE_TERM)):
         verdict = "biased"
     else:
         verdict = "unbiased" if bias + radius < tolerance else "inconclusive"
@@ -189,6 +193,8 @@ def _judge(
     swing = math.asin(radius / length) if radius < length else math.pi
     room = max(tolerance - bias, tolerance / 20) if bias > radius else tolerance
     needed = math.ceil(calls * (2 * noise / room) ** 2) if verdict == "inconclusive" else calls
+    if verdict == "inconclusive" and bias - radius >= tolerance:
+        needed = math.ceil(_RARE_TERM / bias)
     audit = GradientAudit(
         verdict=verdict,
         bias=bias,

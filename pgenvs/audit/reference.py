@@ -17,11 +17,12 @@ from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import DynamicController
 from ..oracles.reference import ReferenceController
 from ..plants.linear import LinearPlant
-from ..rollouts.describe import Description, as_env, describe, frozen_statistics
+from ..rollouts.describe import Description, as_env, describe
 from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
 from ..rollouts.rollout import episode_length, is_controller, runnable
 from ..rollouts.routes import run_episodes
+from .inner import run_inner
 
 _ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[float, float]]]" = (
     weakref.WeakKeyDictionary()
@@ -39,23 +40,29 @@ def reference_controller(env: Any) -> Any:
     return base.oracle.optimum().K if isinstance(base.plant, LinearPlant) else ReferenceController(base.plant)
 
 
-def anchors(env: Any, episodes: int, seed: int, horizon: int) -> tuple[float, float]:
-    """Return the mean cost of doing nothing, and of the reference controller."""
-    bare, controller = describe(env.unwrapped), functools.partial(reference_controller, env)
-    known = _ANCHORS.setdefault(bare.task, {}) if bare.task else {}
-    if (episodes, seed, horizon) not in known:
-        network = Network(bare.observations, bare.actions)
-        policies = runnable(controller(), bare), NetworkPolicy(network, np.zeros((1, network.size)))
-        keys = episode_keys(seed, np.arange(episodes))
-        best, idle = (
-            float(run_episodes(bare, policy, Plan(keys, horizon, bare.gamma)).cost.mean()) for policy in policies
-        )
+def _idle(facts: Description) -> NetworkPolicy:
+    """Return the policy without feedback: it holds the action of the goal, which is zero unless the user gave one."""
+    network = Network(facts.observations, facts.actions, bias=True)
+    weights = np.zeros((1, network.size))
+    if equilibrium := getattr(facts.base.plant, "equilibrium", None):
+        network.layers(weights)[0][..., -1] = equilibrium[1]
+    return NetworkPolicy(network, weights)
+
+
+def anchors(task: Task, base: Any, plan: Plan, seed: int) -> tuple[float, float]:
+    """Return the mean cost of doing nothing, and of the reference controller, on the env without its wrappers."""
+    bare, key = describe(base), (len(plan.keys), seed, plan.horizon)
+    # Functions that run in Python read their variables afresh, so their costs may have changed.
+    known = _ANCHORS.setdefault(task, {}) if task.dynamics.nanoseconds else {}
+    if key not in known:
+        policies = runnable(reference_controller(base), bare), _idle(bare)
+        best, idle = (float(run_inner(bare, policy, plan).cost.mean()) for policy in policies)
         if not best < idle:
             raise ValueError(
                 "On this plant the reference controller is no better than doing nothing, so it sets no scale."
             )
-        known[episodes, seed, horizon] = idle, best
-    return known[episodes, seed, horizon]
+        known[key] = idle, best
+    return known[key]
 
 
 def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, horizon: int | None = None) -> float:
@@ -63,15 +70,15 @@ def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, h
 
     All three run on the same starts and noise. The reference is good, not optimal, so a score can pass 1.
     """
-    facts = describe(env)
+    facts, seed = describe(env), checked_seed(seed)
+    if facts.task is None:
+        raise ValueError(f"Only pgenvs envs have a reference controller; got {facts.base}.")
     if not facts.own_rewards:
         raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {facts.env}.")
-    episodes, seed, horizon = (checks.count("episodes", episodes), checked_seed(seed), episode_length(facts, horizon))
-    idle, best = anchors(facts.env, episodes, seed, horizon)
-    with frozen_statistics(facts.env):
-        out = run_episodes(
-            facts, runnable(policy, facts), Plan(episode_keys(seed, np.arange(episodes)), horizon, facts.gamma)
-        )
+    keys = episode_keys(seed, np.arange(checks.count("episodes", episodes)))
+    plan = Plan(keys, episode_length(facts, horizon), facts.gamma)
+    out = run_inner(facts, runnable(policy, facts), plan)
+    idle, best = anchors(facts.task, facts.base, replace(plan, horizon=out.steps), seed)
     return float((idle - out.cost.mean()) / (idle - best))
 
 

@@ -16,6 +16,9 @@ from .network import MEMORY_LIMIT, Network
 from .simulator import block_width
 from .task import Task
 
+# The first columns of a record. A full one goes on with the observation, the action and the exploration noise.
+COST, REGRET, FIXED_COLUMNS = range(3)
+
 
 @helper
 def _layer(shared: Array, each: Array, X: Array, out: Array) -> None:
@@ -80,10 +83,11 @@ def _run(
     values: Array,
     totals: Array,
     record: Array,
+    stop: Array,
 ) -> int:
     v = lanes_of(program, block, block)
     episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(memory)
-    window, recording = widths[0] - k, len(record) > 0
+    window, recording = widths[0] - k, len(record) > FIXED_COLUMNS
     outputs, total, noise = values[-m - k - 2 :], values[-1], v.out[:m]
     is_gain = len(widths) == 2 and widths[0] + bias == p
     for b in range(first, last):
@@ -104,6 +108,8 @@ def _run(
             fill(values[window + r], memory[r])
         discount = 1.0
         for t in range(horizon):
+            if stop[0]:
+                return 0
             shared = weights[min(t, len(weights) - 1)]
             if is_gain:  # It needs no staging of inputs and outputs.
                 _layer(shared, each, v.y, v.u)
@@ -127,9 +133,9 @@ def _run(
                         noise[r, i] *= scale
                         v.u[r, i] += noise[r, i]
             if recording:
-                _record(v.y, record, 0, t, offset, used)
-                _record(v.u, record, p, t, offset, used)
-                _record(noise[: len(std)], record, p + m + 2, t, offset, used)
+                _record(v.y, record, FIXED_COLUMNS, t, offset, used)
+                _record(v.u, record, FIXED_COLUMNS + p, t, offset, used)
+                _record(noise[: len(std)], record, FIXED_COLUMNS + p + m, t, offset, used)
             status = advance(program, v, regret)
             if status:
                 return status
@@ -137,11 +143,11 @@ def _run(
             for i in range(width):
                 total[i] += discount * v.out[n, i]
             discount = flush(discount * gamma)
-            if recording:
-                _record(v.out[n : n + 1], record, p + m, t, offset, used)
-                _record(v.regret, record, p + m + 1, t, offset, used)
+            if len(record):
+                _record(v.out[n : n + 1], record, COST, t, offset, used)
+                _record(v.regret, record, REGRET, t, offset, used)
         if recording:
-            _record(v.y, record, 0, horizon, offset, used)
+            _record(v.y, record, FIXED_COLUMNS, horizon, offset, used)
         for i in range(used):
             totals[0, offset + i], totals[1, offset + i] = total[i], v.frozen[i]
     return 0
@@ -164,26 +170,30 @@ def run_compiled(
     """Run an episode per key. `weights`, `by_time` and the first `memory` are those of a `NetworkPolicy`.
 
     Returns:
-        The rows (cost, diverged), and the record (columns, horizon + 1, episodes), whose columns are the
-        observation, the action, the cost, the regret and the exploration noise.
+        The rows (cost, diverged), and the record (columns, horizon + 1, episodes).
     """
     episodes = len(keys)
     own_weights = net.size if len(weights) > 1 and not by_time else 0
     # Narrower blocks keep each lane's own weights in the cache.
     width = block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
     totals = np.empty((2, episodes))
-    kept = np.empty((task.outputs + task.inputs + 2 + len(std) if record else 0, horizon + 1, episodes))
+    columns = FIXED_COLUMNS + task.outputs + task.inputs + len(std) if record else FIXED_COLUMNS * regret
+    kept, stop = np.empty((columns, horizon + 1, episodes)), np.zeros(1)
     policy = (net.widths, int(net.bias), net.window.stacked, weights, memory)
     fixed = (task.program, *policy, keys, x0, std, horizon, gamma, regret)
     rows = task.rows, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
 
     def run(first: int, last: int) -> int:
         block, each, values = (aligned_zeros(count, width) for count in rows)
-        return _run(first, last, *fixed, block, each, values, totals, kept)
+        return _run(first, last, *fixed, block, each, values, totals, kept, stop)
 
     per_step = task.dynamics.nanoseconds and task.dynamics.nanoseconds / 2 + net.size / 5
     if status := split(
-        run, math.ceil(episodes / width), episodes * horizon * per_step, blas=task.is_heavy or net.size > 2000
+        run,
+        math.ceil(episodes / width),
+        episodes * horizon * per_step,
+        blas=task.is_heavy or net.size > 2000,
+        stop=stop,
     ):
         raise task.explain(status)
     return totals, kept

@@ -162,6 +162,8 @@ def advance(program: Array, v: Lanes, regret: bool) -> int:
         limit = limits[r]
         for i in range(width):
             v.u[r, i] = clip(v.u[r, i], -limit, limit)
+    if len(limits):  # A user's functions must not be asked about lanes that have run away.
+        copy(v.frozen, v.out[n])
     if regret:
         _regret(unpack(program, REGRET_MATRICES), v)
     status = call(int(sizes[STEP]), unpack(program, PARAMETERS), v.x, v.u, v.z, v.out)

@@ -107,7 +107,7 @@ class Simulator:
     """The state of some lanes of one task."""
 
     def __init__(self, task: Task, lanes: int, regret: bool) -> None:
-        self.task, self.lanes, self.regret = task, lanes, regret and task.is_linear
+        self.task, self.lanes, self.regret = task, lanes, regret and task.has_regret
         width = block_width(lanes)
         self.blocks = aligned_zeros(math.ceil(lanes / width), task.rows, width)
         self.actions = np.zeros((lanes, task.inputs))

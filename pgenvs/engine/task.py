@@ -14,6 +14,7 @@ from ..kernels.arrays import pack
 from ..kernels.blas import compress
 from ..kernels.jit import address_of
 from ..oracles.oracle import Oracle
+from ..oracles.riccati import NoOptimumError
 from ..plants.base import REASONS, Dynamics, observe_state, root
 from ..plants.linear import LinearPlant
 from ..plants.nonlinear import NonlinearPlant
@@ -51,11 +52,12 @@ class Task:
             if box is not None and not 0 < box.min() <= box.max() < 1e30:
                 raise ValueError(f"action_bound must be above 0 and below 1e30; got {action_bound}.")
             self.oracle = Oracle(plant)
-            self.scales, typical = linear_scales(self.oracle, box)
+            self.scales, typical = linear_scales(self.oracle.nearby, box)
             self.look = slider_look(typical)
         else:
             self.oracle, self.scales, self.look = _local_oracle(plant), nonlinear_scales(plant), plant.look
-        self._estimates = self.states if isinstance(plant, LinearPlant) and not plant.sees_state else 0
+        self.has_regret = self.is_linear and self.oracle is not None and _has_regret(self.oracle)
+        self._estimates = self.states if self.has_regret and not plant.sees_state else 0
         n, m, p, k = self.states, self.inputs, self.outputs, self._estimates
         self.rows = FIXED_ROWS + n + p + d.noises + k + m + max(n + 1 + d.scratch, 2 * n, m + p + k)
 
@@ -87,9 +89,9 @@ class Task:
         return pack([sizes, d.parameters, *start, *actions, scales.state_bound, self._regret_matrices()])
 
     def _regret_matrices(self) -> Array:
-        if self.oracle is None or not self.is_linear:
+        if self.oracle is None or not self.has_regret:
             return np.zeros(0)
-        plant, control = self.oracle.plant, self.oracle.riccati
+        plant, control = self.oracle.plant, self.oracle.limit
         factor = root(control.H).T
         parts = [compress(factor), compress(factor @ control.K)]
         if self._estimates:
@@ -130,13 +132,21 @@ class Task:
         return self.dynamics.explain(status % REASONS, f"at step {status // REASONS}")
 
 
+def _has_regret(oracle: Oracle) -> bool:
+    """Say whether there is a best action to measure from: that of the optimum, or of the limit of stable loops."""
+    try:
+        return oracle.limit is not None and (oracle.plant.sees_state or oracle.kalman is not None)
+    except NoOptimumError:
+        return False
+
+
 def _local_oracle(plant: NonlinearPlant) -> Oracle | None:
     try:
         oracle = Oracle(plant.linearise())
-        oracle.optimal_cost()
+        oracle.optimum()
     except ValueError:
         # A goal that the user named must work. Otherwise the plant simply has no local oracle.
-        if getattr(plant, "goal", None) is not None:
+        if getattr(plant, "goal", None) is not None or np.any(getattr(plant, "goal_action", 0)):
             raise
         return None
     return oracle
@@ -144,7 +154,9 @@ def _local_oracle(plant: NonlinearPlant) -> Oracle | None:
 
 def make_task(problem: str, options: dict[str, Any]) -> Task:
     """Build the task of a registered problem from the keywords of `gym.make`."""
-    if problem in _NONLINEAR:
+    if not isinstance(problem, str):
+        raise ValueError(f'The first argument names a problem, such as "LQR". Give {problem!r:.60} as plant=.')
+    if checks.choice("problem", problem, ["LQR", "LQG", *_NONLINEAR]) in _NONLINEAR:
         name = _NONLINEAR[problem]
         kind = getattr(importlib.import_module(f"..plants.{name.removesuffix('Plant').lower()}", __package__), name)
         fields = dataclasses.fields(kind)
@@ -156,7 +168,8 @@ def make_task(problem: str, options: dict[str, Any]) -> Task:
     options = dict(options)
     action_bound, sensors = options.pop("action_bound", None), problem == "LQG"
     if not sensors and (given := [name for name in "CVS" if options.get(name) is not None]):
-        raise ValueError(f"LQR-v0 shows the whole state, so it takes no {given[0]}. Use pgenvs/LQG-v0.")
-    if all(options.get(name) is None for name in ("plant", "A", "B")):
+        hint = ", or N= for the cost's cross weight" if given == ["S"] else ""
+        raise ValueError(f"LQR-v0 shows the whole state, so it takes no {given[0]}. Use pgenvs/LQG-v0{hint}.")
+    if all(options.get(name) is None for name in ("plant", "A", "B", "num", "den")):
         options["plant"] = "noisy-carts" if sensors else "two-carts"
     return Task(load_plant(sensors=sensors, **options), action_bound)

@@ -26,8 +26,10 @@ class Common:
     Attributes:
         plant: What is simulated.
         simulator: The state of the lanes.
+        planned_keys: While a rollout sets this, `reset` starts these episodes, whatever the seed.
     """
 
+    planned_keys: Array | None = None
     np_random: np.random.Generator
     _window: Any = None
 

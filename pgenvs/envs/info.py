@@ -1,5 +1,6 @@
 """The oracle's part of `info`, solved once per gain."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,12 @@ import numpy as np
 from .. import checks
 from ..engine.task import Task
 from ..oracles.controllers import CONTROLLERS, DynamicController, HistoryController, TimeVaryingGain, as_feedback
+from ..oracles.riccati import NoOptimumError
 
+# Above so many states, those of a controller included, the keys are by default only in the `info` of `reset`.
 _STEP_SIZE_LIMIT = 32
+# Above so many, a history is not solved for until the user gives a gain on it.
+_UNASKED_LIMIT = 256
 OPTIONS = ("K", "action_std", "horizon")
 
 
@@ -34,6 +39,10 @@ class OracleInfo:
         """From now on, read a plain matrix as a gain on the last `length` measurements."""
         if self._task.is_linear:
             K, self._history = self.settings["K"], length
+            if self._task.states + length * self._task.outputs > _UNASKED_LIMIT and not np.any(K):
+                self.settings["K"] = HistoryController(K, 1)
+                self.on_step &= self._mode == "step"
+                return
             if isinstance(K, np.ndarray):
                 K = np.concatenate([K, np.zeros((*K.shape[:-1], length * self._task.outputs - K.shape[-1]))], axis=-1)
             self.set(K=K)
@@ -49,7 +58,8 @@ class OracleInfo:
         if K is None:
             K = np.zeros((plant.inputs, self._history * plant.outputs))
         controller = K if self._history == 1 or isinstance(K, CONTROLLERS) else HistoryController(K, self._history)
-        gain = as_feedback(controller, plant.inputs, plant.outputs).gain
+        feedback = as_feedback(controller, plant.inputs, plant.outputs)
+        gain = feedback.gain
         if gain.ndim > 2 and gain.shape[:-2] != (self._lanes,):
             allowed = "one gain" + (f", or a stack of {self._lanes}" if self._lanes else "")
             raise ValueError(f"K must be {allowed}; got shape {gain.shape}.")
@@ -58,14 +68,16 @@ class OracleInfo:
             dynamic = isinstance(K, DynamicController)
             values = {"K": -gain if dynamic else gain, "P_K": r.P_K, "Sigma_K": r.Sigma_K, "C_K": r.C_K}
             values |= {"grad_C": r.grad_C.block if dynamic else r.grad_C, "stable": np.array(r.stable)}
-            values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
+            with contextlib.suppress(NoOptimumError):  # Not even the infimum is known.
+                values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
             prefix = "" if self._task.is_linear else "local_"
             self.values = {prefix + key: value for key, value in values.items()}
             self._arrays = [(key, value) for key, value in self.values.items() if isinstance(value, np.ndarray)]
             self._layouts = [(key, v.shape, v.dtype, (0, *v.strides)) for key, v in self.values.items()]
         self.settings = settings | {"K": K if isinstance(K, CONTROLLERS) else gain.copy()}
         self.per_lane = gain.ndim > 2
-        cheap = plant.states <= _STEP_SIZE_LIMIT and not self.per_lane
+        memory = (feedback.history - 1) * plant.outputs + len(feedback.start)
+        cheap = plant.states + memory <= _STEP_SIZE_LIMIT and not self.per_lane
         self.on_step = self.on_reset and (self._mode == "step" or (self._mode is None and cheap))
 
     def single(self) -> dict[str, Any]:

@@ -48,7 +48,8 @@ class PlantEnv(Common, gym.Env[Array, Array]):
             self.oracle_info.take_options(options, ("x0",))
         super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
         seed = self._fresh_seed(seed)
-        out = self.simulator.restart(None if seed is None else episode_keys(seed), x0=x0)
+        keys = self.planned_keys if self.planned_keys is not None or seed is None else episode_keys(seed)
+        out = self.simulator.restart(keys, x0=x0)
         return out[self._seen], self._info(out, self.oracle_info.on_reset)
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:

@@ -12,7 +12,7 @@ from .. import checks
 from ..checks import Array
 from ..engine.simulator import Report
 from ..engine.task import Task
-from ..kernels.noise import checked_seed, episode_keys
+from ..kernels.noise import checked_seed, episode_keys, next_keys
 from ..sensors.base import Moment
 from .common import METADATA, Common
 
@@ -86,14 +86,16 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
             if len(seed) != lanes:
                 raise ValueError(f"seed must be one seed or {lanes} of them; got {len(seed)}.")
             keys = np.concatenate([episode_keys(checked_seed(each)) for each in seed])
+            if self._keyed_from is not None:  # None continues a lane's own stream.
+                keys = np.where([each is None for each in seed], next_keys(self.simulator.clock()[0]), keys)
         self.task.starts(options.get("x0"), lanes)
         self.oracle_info.take_options(options, ("x0", "reset_mask"))
         seed = None if seed is None or keys is not None else checked_seed(seed)
         super().reset(seed=seed)
         if (seed := self._fresh_seed(seed)) is not None and keys is None:
             keys = episode_keys(seed, np.arange(lanes))
-        report = self._restart(mask, keys, options.get("x0"))
-        return report.observations, self._info(report, self.oracle_info.on_reset)
+        report = self._restart(mask, keys if self.planned_keys is None else self.planned_keys, options.get("x0"))
+        return report.observations, self._info(report, self.oracle_info.on_reset, mask)
 
     def _restart(self, mask: Array | None, keys: Array | None = None, x0: Any = None) -> Report:
         report = self.simulator.report(self.simulator.restart(keys, mask, x0))
@@ -132,13 +134,13 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
                 self._finished = truncated.copy()
         return observations, report.rewards, terminated, truncated, info
 
-    def _info(self, report: Report, with_oracle: bool) -> dict[str, Any]:
+    def _info(self, report: Report, with_oracle: bool, lanes: Array | None = None) -> dict[str, Any]:
         info = self.oracle_info.batched(self.num_envs) if with_oracle else {}
         if self.simulator.regret:
             info["regret"] = report.regrets
         info["state"], info["diverged"] = report.states, report.diverged
-        everywhere = self._everywhere.copy()
-        info.update(dict.fromkeys(_mask_keys(tuple(info)), everywhere))
+        present = (self._everywhere if lanes is None else lanes).copy()
+        info.update(dict.fromkeys(_mask_keys(tuple(info)), present))
         if self.render_mode == "human":
             self._show()
         return info

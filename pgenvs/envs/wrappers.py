@@ -169,10 +169,18 @@ class HistoryObservation(SensorWrapper):
         return history
 
 
+class _BuiltInCamera(ImageObservation):
+    """The camera of a Pixels id. It is part of the env, so its spec lists no further wrapper."""
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+
 def _with_camera(kind: Any, options: dict[str, Any]) -> Any:
     camera = {key: options.pop(key) for key in ("size", "grey", "frames", *FACTORS) if key in options}
     # One frame shows no velocity, so the ids stack three grey ones.
-    return ImageObservation(kind(**options), **({"grey": True, "frames": 3} | camera))
+    return _BuiltInCamera(kind(**options), **({"grey": True, "frames": 3} | camera))
 
 
 def pixel_env(**options: Any) -> Any:

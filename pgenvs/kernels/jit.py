@@ -30,17 +30,31 @@ LANE_SIGNATURE = types.int64(FLAT, ROWS, ROWS, ROWS, ROWS)
 
 
 @functools.cache
-def _digest(folder: Path) -> str:
-    """Hash every file whose kernels a kernel in `folder` may call."""
-    sources = (path.read_bytes() for place in (folder, Path(__file__).parent) for path in sorted(place.glob("*.py")))
-    callees = (source for source in sources if re.search(rb"@(helper|inline|intrinsic|routine)", source))
-    return hashlib.sha256(b"".join(callees)).hexdigest()[:10]
+def _imports(path: Path) -> frozenset[Path]:
+    """Return the files of this package that a file imports."""
+    found = set()
+    for dots, module, names in re.findall(
+        r"^from (\.+)([\w.]*) import \(?([\w, \n]+?)\)?$", path.read_text("utf-8"), re.M
+    ):
+        place = path.parents[len(dots) - 1].joinpath(*module.split("."))
+        found |= {place.with_suffix(".py"), *(place / f"{name.strip()}.py" for name in names.split(","))}
+    return frozenset(each for each in found if each.is_file())
+
+
+@functools.cache
+def _digest(path: Path) -> str:
+    """Hash a file, and every file from which a callee or a constant could reach its kernels."""
+    reached, waiting = set(), {path}
+    while waiting:
+        reached |= waiting
+        waiting = {each for source in waiting for each in _imports(source)} - reached
+    return hashlib.sha256(b"".join(each.read_bytes() for each in sorted(reached))).hexdigest()[:10]
 
 
 def _cached(compiler: Callable[..., Any], function: Any, **flags: Any) -> Any:
     # Numba names its cache files after the function, and would not notice a change in a callee's file.
     function = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    function.__qualname__ = f"{function.__name__}_{_digest(Path(function.__code__.co_filename).parent)}"
+    function.__qualname__ = f"{function.__name__}_{_digest(Path(function.__code__.co_filename))}"
     try:
         return compiler(cache=True, **flags)(function)
     except RuntimeError:  # No folder is writable.

@@ -96,6 +96,19 @@ def episode_keys(seed: int, lanes: Any = (0,)) -> Array:
     return keys
 
 
+@kernel
+def _follow(keys: Array) -> None:
+    for i in range(len(keys)):
+        keys[i] = bits(keys[i], NEXT_EPISODE, 0)
+
+
+def next_keys(keys: Array) -> Array:
+    """Return the keys of the episodes that follow these when no seed is given."""
+    following = keys.copy()
+    _follow(following)
+    return following
+
+
 def checked_seed(seed: Any) -> int:
     """Return the user's seed as a number that fits a key. None draws a fresh one."""
     return int(np.random.default_rng().integers(2**63)) if seed is None else count("seed", seed, 0) % 2**63

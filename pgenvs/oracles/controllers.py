@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 
 from .. import checks
 from ..checks import Array
+from ..plants.base import MAX_STATES
 from ..plants.linear import LinearPlant
 
 
@@ -129,6 +130,10 @@ def augment(plant: LinearPlant, history: int = 1, start: Array = Feedback._field
     (n, m), p, k = plant.B.shape, plant.outputs, len(start)
     past = (history - 1) * p
     extra = past + k
+    if extra > MAX_STATES:
+        raise ValueError(
+            f"The oracle takes controllers that remember at most {MAX_STATES:,} numbers; this one has {extra:,}."
+        )
     A, B = np.pad(plant.A, (0, extra)), np.pad(plant.B, ((0, extra), (0, k)))
     C = block_diag(plant.C, np.eye(extra))
     A[n : n + past] = C[:past]

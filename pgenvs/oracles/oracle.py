@@ -129,15 +129,58 @@ class Oracle:
         return self.evaluate(K, horizon=horizon)
 
     def optimal_cost(self, horizon: int | None = None) -> float:
-        """Return `optimum(horizon).C_K`, solved once."""
+        """Return `optimum(horizon).C_K`, solved once. Without an optimum, return the infimum of stable loops."""
         if horizon not in self._optimal_costs:
-            cost = float(self.optimum(horizon).C_K)
+            cost = float(self.optimum(horizon).C_K if horizon is not None or self.has_optimum else self._infimum())
             if not np.isfinite(cost):
                 raise PrecisionError(
                     "The optimal loop is unstable to within round-off. Add weight to Q, or noise to W."
                 )
             self._optimal_costs[horizon] = cost
         return self._optimal_costs[horizon]
+
+    @functools.cached_property
+    def has_optimum(self) -> bool:
+        """Whether some stable loop is the best. A mode on the unit circle with no cost, or no noise, rules that out."""
+        try:
+            return self.riccati is not None and (self.plant.sees_state or self.kalman is not None)
+        except riccati.NoOptimumError:
+            return False
+
+    @functools.cached_property
+    def limit(self) -> riccati.Solution:
+        """`riccati`, or without an optimum the limit of ever better gains, which does not itself stabilise."""
+        plant = self.plant
+        return (
+            self.riccati
+            if self.has_optimum
+            else riccati.infimum(plant.A, plant.B, plant.Q, plant.R, plant.N, plant.gamma)
+        )
+
+    @functools.cached_property
+    def nearby(self) -> "Oracle":
+        """This oracle, or without an optimum that of a plant with a little more weight and noise, which has one."""
+        plant = self.plant
+        if self.has_optimum:
+            return self
+        noise = _definite(plant.W if plant.W.any() else plant.Sigma0) if plant.V.any() else plant.W
+        return Oracle(plant.replace(Q=_definite(plant.Q), W=noise))
+
+    def _infimum(self) -> float:
+        """Return the cost that stable loops approach: that of knowing the state, and that of not knowing it."""
+        p, (P, K, H) = self.plant, self.limit
+        start = 0.0 if p.criterion == "average" else np.sum(P * p.Sigma0) + p.x0_mean @ P @ p.x0_mean
+        known = float(start + p.gamma * _noise_weight(p.criterion, p.gamma) * np.sum(P * p.W))
+        if p.sees_state:
+            return known
+        if p.criterion != "average":
+            return float(self.optimum().C_K)  # Which says why there is none.
+        Pi = riccati.infimum(p.A.T, p.C.T, p.W, p.V, p.S, wording=riccati.FILTER).P
+        # Knowing x and the coming w, the best action is −[K F]·[x; w]. The sensors reveal only part of those.
+        F = riccati.solve_scaled(H, p.B.T @ P)
+        revealed = p.C @ Pi @ K.T + p.S.T @ F.T
+        missed = K @ Pi @ K.T - revealed.T @ riccati.solve_scaled(p.C @ Pi @ p.C.T + p.V, revealed)
+        return known + float(np.sum(H * missed))
 
     @functools.cached_property
     def riccati(self) -> riccati.Solution:
@@ -170,8 +213,8 @@ class Oracle:
 
     @functools.cached_property
     def optimal_poles(self) -> Array:
-        """The poles of the optimal loop, largest first."""
-        return self.poles(self.optimum().K)
+        """The poles of the optimal loop, or of the `nearby` one, largest first."""
+        return self.poles(self.nearby.optimum().K)
 
     def values(
         self, K: Any, *, horizon: int | None = None, action_std: Any = 0.0, criterion: str | None = None

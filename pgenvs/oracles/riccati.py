@@ -14,6 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from ..checks import Array
+from . import modes
 from .lyapunov import SMALL, PrecisionError, Schur, is_stable, polish, solve_value
 
 
@@ -23,6 +24,10 @@ class Solution(NamedTuple):
     P: Array
     K: Array
     H: Array
+
+
+class NoOptimumError(ValueError):
+    """The plant can be stabilised, but the cost only approaches its infimum as a pole approaches the unit circle."""
 
 
 class Wording(NamedTuple):
@@ -36,13 +41,13 @@ class Wording(NamedTuple):
 CONTROL = Wording(
     "(A, B) is not stabilisable: the inputs cannot reach the mode at {mode}. Change A or B.",
     "There is no stabilising optimum: the mode at {mode} lies on the unit circle and costs nothing. "
-    "Give it weight in Q.",
+    "Give it weight in Q, or give a gamma below 1.",
     "The optimal gain is not unique: R + BᵀPB is singular. Give every input weight in R.",
 )
 FILTER = Wording(
     "(A, C) is not detectable: the sensors cannot see the mode at {mode}. Change A or C.",
     "There is no stable Kalman filter: the mode at {mode} lies on the unit circle and no noise drives it. "
-    "Give it noise in W.",
+    "Give it noise in W, or give a gamma below 1.",
     "The Kalman gain is not unique: V + CΠCᵀ is singular. Give every sensor noise in V.",
 )
 
@@ -124,33 +129,22 @@ def _format(mode: complex) -> str:
     return f"{mode.real:.6g}" if abs(mode.imag) < 1e-7 else f"{mode.real:.6g} ± {abs(mode.imag):.6g}j"
 
 
-def _least_reached(A: Array, B: Array, modes: Array) -> tuple[float, complex]:
-    """Return the smallest margin of the Hautus test over these modes, and its mode."""
-    A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
-    B = B / scale[:, None]
-    B = B / np.maximum(np.linalg.norm(B, axis=0), 1e-300)
-    if len(modes) > 20:  # An SVD for each would take too long: try those whose left vectors miss B most.
-        values, vectors = np.linalg.eig(A.T)
-        reach = np.linalg.norm(B.T @ vectors, axis=0) + 1e9 * (np.abs(values) < np.abs(modes).min() - 1e-9)
-        modes = values[np.argsort(reach)[:3]]
-    margins = [scipy.linalg.svdvals(np.hstack([A - mode * np.eye(len(A)), B]))[-1] / abs(mode) for mode in modes]
-    return min(zip(margins, modes, strict=True), key=lambda pair: pair[0], default=(np.inf, 0j))
-
-
-def _diagnose(A: Array, B: Array, Q: Array, R: Array, N: Array, wording: Wording, gamma: float) -> None:
-    """Raise the error that names a mode which rules out a stabilising optimum, if there is one."""
-    modes = np.linalg.eigvals(A)
-    margin, mode = _least_reached(A, B, modes[np.abs(modes) > 1 - 1e-12])
+def _check_reach(A: Array, B: Array, wording: Wording, gamma: float) -> None:
+    """Name a mode that is not stable and that the inputs cannot reach, if there is one."""
+    poles = np.linalg.eigvals(A)
+    margin, mode = modes.least_reached(A, B, poles[np.abs(poles) > 1 - 1e-12])
     if margin < 1e-11:
         raise ValueError(wording.hidden.format(mode=_format(mode / gamma**0.5)))
+
+
+def _check_weight(A: Array, B: Array, Q: Array, R: Array, N: Array, wording: Wording, gamma: float) -> None:
+    """Name a mode on the unit circle that costs nothing, if there is one."""
     RN = solve_scaled(R, N.T)
     free, weight = A - B @ RN, Q - N @ RN
-    modes = np.linalg.eigvals(free)
-    modes = modes[np.abs(np.abs(modes) - 1) < 1e-7]
     weight[np.abs(weight) < 1e-14 * np.abs(Q)] = 0
-    margin, mode = _least_reached(free.T, weight, modes / np.abs(modes))
+    margin, mode = modes.least_reached(free.T, weight, modes.on_the_circle(free))
     if margin < 1e-13:
-        raise ValueError(wording.marginal.format(mode=_format(mode / gamma**0.5)))
+        raise NoOptimumError(wording.marginal.format(mode=_format(mode / gamma**0.5)))
 
 
 def solve(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, wording: Wording = CONTROL) -> Solution:
@@ -166,19 +160,49 @@ def solve(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, 
             solution = _newton(A, B, Q, R, N, K)
             # Round-off can fake a solution with a pole that hugs the unit circle or with an enormous P.
             if attempt == 0 or solution is not None:
-                slow = solution is None or not _decays(A - B @ solution.K)
-                if slow or len(A) <= SMALL:
-                    _diagnose(A, B, Q, R, N, wording, gamma)
+                sound = solution is not None and _decays(A - B @ solution.K)
+                if not sound or (len(A) <= SMALL and solution is not None and _enormous(A, B, solution.K)):
+                    _check_reach(A, B, wording, gamma)
+                if not sound or len(A) <= SMALL:
+                    _check_weight(A, B, Q, R, N, wording, gamma)
             if solution is not None:
                 scale = np.sqrt(np.diag(solution.H))
                 if not scale.all() or np.linalg.eigvalsh(solution.H / np.outer(scale, scale))[0] < 1e-14:
                     raise ValueError(wording.singular)
                 return solution
-        _diagnose(A, B, Q, R, N, wording, gamma)
+        _check_reach(A, B, wording, gamma)
+        _check_weight(A, B, Q, R, N, wording, gamma)
     raise PrecisionError(
         "float64 cannot give a stabilising solution of this Riccati equation: a mode is almost out of reach, "
         "or the optimal loop has a pole on the unit circle. Rescale the plant, or add weight or noise."
     )
+
+
+def _enormous(A: Array, B: Array, K: Array) -> bool:
+    """Say whether the feedback dwarfs the plant, whatever the units, as when it reaches a mode through round-off."""
+    feedback, plant = (np.abs(np.linalg.eigvals(M)).max() for M in (np.abs(B) @ np.abs(K), np.abs(A)))
+    return bool(feedback > 1e7 * (1 + plant))
+
+
+def infimum(
+    A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, wording: Wording = CONTROL
+) -> Solution:
+    """Return the stabilising solution, or else the limit of ever better stabilising gains.
+
+    That limit leaves alone the modes on the unit circle that cost nothing. No other state depends on them, so it
+    is the stabilising solution of the plant without them.
+    """
+    try:
+        return solve(A, B, Q, R, N, gamma, wording)
+    except NoOptimumError:
+        RN = solve_scaled(R, N.T)
+        free, weight, discounted = A - B @ RN, Q - N @ RN, gamma**0.5
+        T = modes.without_free_mode(discounted * free, weight)
+        if T is None:
+            raise
+    rest = T.T @ free @ T, T.T @ B, T.T @ weight @ T, R, np.zeros((T.shape[1], len(R)))
+    P = T @ infimum(*rest, gamma, wording).P @ T.T if T.size else np.zeros_like(A)
+    return improve(discounted * A, discounted * B, R, N, P)
 
 
 def _decays(L: Array) -> bool:

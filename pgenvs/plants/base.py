@@ -23,7 +23,7 @@ class Dynamics:
 
     Attributes:
         step: Writes the next state to `out[:states]` and the cost to `out[states]`. `scratch` more rows
-            are free to use.
+            are free to use. On a nonlinear plant the cost's row first says which lanes have frozen.
         observe: Writes the measurement.
         scene: Writes five rows per shape: the two ends of a capsule (x, y, x, y) and its radius.
         noises: The rows of z.

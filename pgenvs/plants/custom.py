@@ -10,7 +10,10 @@ from ..checks import Array
 from .base import Dynamics, check_size, observe_state, root
 from .nonlinear import NonlinearPlant
 from .scenes import Look, slider_look, sliders
-from .user_functions import Function, UserFunctions, takes
+from .user_functions import Function, UserFunctions, takes_noise
+
+# At so many random points f is asked whether it uses an input.
+PROBES = 16
 
 
 def _whole_state(x: Array) -> Array:
@@ -19,7 +22,7 @@ def _whole_state(x: Array) -> Array:
 
 def _probe(name: str, function: Function, *arguments: Array) -> Array:
     """Call a user's function at the start state, twice."""
-    arguments = arguments if takes(function, len(arguments)) else arguments[:-1]
+    arguments = arguments if name == "cost" or takes_noise(name, function) else arguments[:-1]
     with np.errstate(all="ignore"):
         first, second = (function(*(argument.copy() for argument in arguments)) for _ in range(2))
     result = np.atleast_1d(checks.real_array(f"What {name} returns at step 0", first))
@@ -71,15 +74,22 @@ class CustomPlant(NonlinearPlant):
             if not callable(function):
                 raise ValueError(f"{name} must be a function; got {function!r:.60}.")
         process = self._factor("W", self.W, n)
-        after = _probe("f", self.f, start, 0 * limit, np.zeros(len(process)))
-        cost = _probe("cost", self.cost, start, 0 * limit)
+        try:
+            after = _probe("f", self.f, start, 0 * limit, np.zeros(len(process)))
+            cost = _probe("cost", self.cost, start, 0 * limit)
+        except IndexError as error:
+            raise ValueError(
+                f"f or cost reads past the {n} states of x0_mean, the {len(limit)} inputs of action_bound, or the "
+                f"{len(process)} entries of W: {error}"
+            ) from error
         for name, result, shape in (("f", after, (n,)), ("cost", cost, (1,))):
             if result.shape != shape:
                 needed = f"shape {shape}, like x0_mean" if name == "f" else "one number"
                 raise ValueError(f"{name} must return {needed}; at step 0 it returned shape {result.shape}.")
+        self._refuse_what_has_no_effect(start, limit, len(process))
         errors, outputs = self._sensor_sizes(g, start)
         sensor = self._factor("V", self.V, errors)
-        functions = UserFunctions(self.f, g, self.cost, self.compile)
+        functions = UserFunctions(self.f, g, self.cost, n, outputs, self.compile)
         return Dynamics(
             functions.step,
             observe_state if g is _whole_state else functions.observe,
@@ -94,6 +104,38 @@ class CustomPlant(NonlinearPlant):
             nanoseconds=200 if functions.compiled else 0,
             explain=functions.explain,
         )
+
+    def _refuse_what_has_no_effect(self, start: Array, limit: Array, noises: int) -> None:
+        if np.any(self.W) and not takes_noise("f", self.f):
+            raise ValueError("W is given, but f takes no noise. Write f(x, u, w), or leave out W.")
+        if np.any(self.V) and not (self.g and takes_noise("g", self.g)):
+            raise ValueError("V is given, but there is no g that takes noise. Write g(x, e), or leave out V.")
+        for index in range(1, len(limit)):
+            if not self._depends_on(index, start, limit, noises):
+                raise ValueError(
+                    f"action_bound has {len(limit)} entries, which means {len(limit)} inputs, each within ± its own; "
+                    f"but f does not use u[{index}]. For one input between two limits, add their middle to u in f, "
+                    "and give half their distance."
+                )
+
+    def _depends_on(self, index: int, start: Array, limit: Array, noises: int) -> bool:
+        """Say whether an input can change what f returns. A NaN spreads to whatever reads it, however faintly."""
+        rng = np.random.default_rng(0)
+        for _ in range(PROBES):
+            x = start + rng.standard_normal(len(start)) * np.maximum(np.abs(start) / 10, 1)
+            u = limit * rng.uniform(-1, 1, len(limit))
+            results = []
+            for value in (u[index], -u[index], np.nan):
+                u[index] = value
+                arguments = (x.copy(), u.copy(), np.zeros(noises))[: 2 + takes_noise("f", self.f)]
+                try:
+                    with np.errstate(all="ignore"):
+                        results.append(np.asarray(self.f(*arguments), float))
+                except (ArithmeticError, ValueError):  # It is not defined there, so it may well use the input.
+                    return True
+            if not all(np.array_equal(results[0], each, equal_nan=True) for each in results):
+                return True
+        return False
 
     def _factor(self, name: str, covariance: Any, default: int) -> Array:
         size = len(covariance) if np.ndim(covariance) else default
@@ -140,10 +182,12 @@ class CustomPlant(NonlinearPlant):
     def equilibrium(self) -> tuple[Array, Array] | None:
         d, goal = self.dynamics, self._goal
         action = checks.vector("goal_action", self.goal_action, len(d.action_limit))
+        if np.any(np.abs(action) > d.action_limit):
+            raise ValueError(f"goal_action={action} lies outside the actions' box of ±{d.action_limit}.")
         after = d.apply("step", goal[None], action[None], np.zeros((1, d.noises)))[0, :-1]
         if np.allclose(after, goal, rtol=1e-8, atol=1e-8 * self._typical):
             return goal, action
-        if self.goal is not None:
+        if self.goal is not None or action.any():
             raise ValueError(f"goal must be an equilibrium, but f(goal, goal_action) = {after}. Check goal_action.")
         return None
 

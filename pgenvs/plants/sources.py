@@ -1,60 +1,127 @@
 """One door for every way to give a linear plant."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 
 from .. import checks
-from . import files
+from . import files, variables
 from .catalogue import CATALOGUE, from_name
 from .linear import LinearPlant
+from .variables import KEYS, Contents
+
+# A mass matrix that is conditioned worse than this, once its rows are scaled, counts as singular.
+_SINGULAR = 1e12
 
 
-def _from_state_space(system: Any, dt: float | None) -> dict[str, Any]:
-    # SciPy marks continuous time by dt=None. python-control marks it by 0, and an unknown base by None.
-    if system.dt is None and not type(system).__module__.startswith("scipy"):
-        raise ValueError("The StateSpace has no time base (dt=None). Build it with dt=0 if it is continuous.")
-    if not system.dt and dt is None:
-        raise ValueError("The StateSpace is continuous-time. Give a sampling period with dt=.")
-    if system.dt and dt is not None:
-        raise ValueError("The StateSpace is already discrete-time, so leave out dt=.")
-    return {name: getattr(system, name) for name in "ABCD"}
-
-
-def load_plant(plant: Any = None, *, dt: float | None = None, sensors: bool = True, **matrices: Any) -> LinearPlant:
+def load_plant(
+    plant: Any = None, *, dt: float | None = None, time: str | None = None, sensors: bool = True, **matrices: Any
+) -> LinearPlant:
     """Build a `LinearPlant`.
 
     Args:
         plant: A catalogue name, a .mat, .npz or .json file, a `LinearPlant`, or a python-control or SciPy
-            `StateSpace`. Leave it out to give A and B as keywords.
-        dt: Says that the file or matrices are continuous-time, and gives the sampling period.
+            state-space model or transfer function. Leave it out to give the matrices as keywords.
+        dt: The sampling period. Unless the plant says otherwise, it also says that the plant is continuous-time.
+        time: "continuous" or "discrete". A file that holds a loose Ts or dt needs it.
         sensors: False drops the plant's sensor, so that y = x.
-        matrices: Arguments of `LinearPlant`. They override the plant's own.
+        matrices: Arguments of `LinearPlant`, a mass matrix E, a noise input G, or `num` and `den` in place of A, B
+            and C. They override the plant's own.
     """
-    matrices = {checks.choice("argument", k, files.KEYS): v for k, v in matrices.items() if v is not None}
+    matrices = {checks.choice("argument", k, KEYS): v for k, v in matrices.items() if v is not None}
     if isinstance(plant, str) and (plant.partition(":")[0] in CATALOGUE or not Path(plant).suffix):
         plant = from_name(plant)
-    if isinstance(plant, LinearPlant):
-        if dt is not None:
-            raise ValueError("This plant is already discrete-time, so leave out dt=.")
-        if not matrices and (sensors or plant.sees_state):
-            return plant
-        found = plant.arguments()
-        if not plant.S.any():
-            found.pop("S", None)
-    elif isinstance(plant, str | os.PathLike):
-        found = files.read(Path(plant), dt)
-    elif all(hasattr(plant, name) for name in ("A", "B", "C", "D", "dt")):
-        found = _from_state_space(plant, dt)
-    elif plant is None and "A" in matrices and "B" in matrices:
-        found = {}
-    elif plant is None:
-        raise ValueError("Give both A and B, or a plant.")
-    else:
-        raise ValueError(f"plant must be a name, a file, a LinearPlant or a StateSpace; got {plant!r:.60}.")
+    contents = _contents(plant, matrices)
+    dt = _period(contents, dt, time, plant if isinstance(plant, str | os.PathLike) else "The plant")
+    if isinstance(plant, LinearPlant) and not matrices and (sensors or plant.sees_state):
+        return plant
+    found = _standard_form(contents.matrices | matrices)
     if np.any(found.pop("D", 0)) and sensors:
         raise ValueError("D must be zero: the measurement y = Cx + v cannot depend on the action chosen from it.")
-    found = {name: value for name, value in (found | matrices).items() if sensors or name not in ("C", "V", "S")}
-    return LinearPlant(**found, dt=dt)
+    return LinearPlant(**{name: value for name, value in found.items() if sensors or name not in "CVS"}, dt=dt)
+
+
+def _contents(plant: Any, matrices: dict[str, Any]) -> Contents:
+    if isinstance(plant, LinearPlant):
+        return Contents({k: v for k, v in plant.arguments().items() if k != "S" or v.any()}, "discrete")
+    if isinstance(plant, str | os.PathLike):
+        return variables.interpret(Path(plant), files.read(Path(plant)), matrices)
+    if hasattr(plant, "dt") and any(hasattr(plant, name) for name in ("A", "num", "to_ss")):
+        return _from_system(plant)
+    if plant is not None:
+        raise ValueError(
+            f"plant must be a name, a file, a LinearPlant, a StateSpace or a TransferFunction; got {plant!r:.60}."
+        )
+    if not (matrices.keys() >= {"A", "B"} or matrices.keys() >= {"num", "den"}):
+        raise ValueError("Give both A and B, or a plant.")
+    return Contents({})
+
+
+def _from_system(system: Any) -> Contents:
+    """Read a model of python-control or SciPy."""
+    # SciPy marks continuous time by dt=None. python-control marks it by 0, and an unknown base by None.
+    if system.dt is None and not type(system).__module__.startswith("scipy"):
+        raise ValueError(f"The {type(system).__name__} has no time base (dt=None). Give it dt=0 if it is continuous.")
+    model = system if hasattr(system, "A") else system.to_ss()
+    matrices = {name: getattr(model, name) for name in "ABCD"}
+    if model is not system:  # Its states are arbitrary, so only the output can have a cost.
+        matrices["Q"] = model.C.T @ model.C
+    period = None if not system.dt or system.dt is True else float(system.dt)
+    return Contents(matrices, "discrete" if system.dt else "continuous", period)
+
+
+def _period(contents: Contents, dt: float | None, time: str | None, source: Any) -> float | None:
+    """Return the period at which the matrices are still to be sampled, or None if they are discrete-time."""
+    dt = None if dt is None else checks.number("dt", dt, above=True)
+    if time is not None and checks.choice("time", time, ("continuous", "discrete")) != (contents.time or time):
+        raise ValueError(f"{source} is {contents.time}-time, so leave out time={time!r}.")
+    time = time or contents.time
+    if time is None and contents.period is not None:
+        raise ValueError(
+            f"{source} holds dt or Ts = {contents.period:g}, which could mean sampled already or still to be sampled. "
+            'Say which with time="discrete" or time="continuous" (in the command: --time).'
+        )
+    if time == "continuous":
+        if (dt or contents.period) is None:
+            raise ValueError(f"{source} is continuous-time. Give a sampling period with dt=.")
+        return dt or contents.period
+    if time is None:
+        return dt
+    if dt is not None and not math.isclose(dt, contents.period or 0.0, rel_tol=1e-6):
+        every = f", sampled every {contents.period:g}" if contents.period else ""
+        raise ValueError(f"{source} is already discrete-time{every}, so leave out dt=.")
+    return None
+
+
+def _standard_form(found: dict[str, Any]) -> dict[str, Any]:
+    """Reduce a transfer function, or E·x⁺ = Ax + Bu + Gw, to the arguments of `LinearPlant`."""
+    found = dict(found)
+    if found.keys() & {"num", "den"}:
+        if found.keys() & set("ABC") or not found.keys() >= {"num", "den"}:
+            raise ValueError("Give either A, B and C, or both num and den.")
+        num, den = (checks.real_array(name, found.pop(name)).ravel() for name in ("num", "den"))
+        found = _from_system(scipy.signal.TransferFunction(np.trim_zeros(num, "f"), den)).matrices | found
+    if not found.keys() & {"E", "G"}:
+        return found
+    n = len(np.atleast_2d(checks.real_array("A", found["A"])))
+    G: Any = np.eye(n)
+    if "G" in found:
+        G = checks.real_array("G", found.pop("G"))
+        G = checks.matrix("G (the noise's input)", G, (n, max(G.size // n, 1)), "one row per state")
+        found.setdefault("W", 1.0)
+    if "E" in found:
+        E = checks.matrix("E (the mass matrix)", found.pop("E"), (n, n), "like A")
+        if not E.any(axis=1).all() or np.linalg.cond(E / np.abs(E).max(axis=1, keepdims=True)) > _SINGULAR:
+            raise ValueError("E is singular, so this is a descriptor system with constraints. Eliminate those first.")
+        plain = LinearPlant(found["A"], found["B"])
+        found["A"], found["B"], G = (np.linalg.solve(E, M) for M in (plain.A, plain.B, G))
+    W = checks.semidefinite("W", found.get("W", 0.0), G.shape[1], "one row and column per column of G")
+    found["W"] = G @ W @ G.T
+    if "S" in found:
+        S = checks.real_array("S", found["S"])
+        found["S"] = G @ checks.matrix("S", S, (len(W), max(S.size // len(W), 1)), "one row per row of W")
+    return found

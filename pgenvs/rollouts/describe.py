@@ -24,7 +24,14 @@ from ..sensors.history import History
 # These change no step: Gymnasium's own checks, and the time limit, which rollouts apply themselves.
 _TRANSPARENT = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 # These must see every step, but change neither observations, actions nor rewards.
-_SPECTATORS = ("RecordEpisodeStatistics", "Monitor", "RecordVideo", "RenderCollection", "HumanRendering")
+_SPECTATORS = (
+    "RecordEpisodeStatistics",
+    "Monitor",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+    "DictInfoToList",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,7 @@ class Description:
         clips: Whether actions must stay within the action space. On our linear envs they need not.
         task: What is simulated, if the innermost env is ours.
         sensors: Those of our sensor wrappers, innermost first.
+        others: The wrappers that are neither those nor transparent, outermost first.
         unchanged: No other wrapper changes observations, actions or rewards.
         bare: There is no other wrapper at all, so rollouts may go straight to the simulator.
         own_rewards: No wrapper is of a kind that is known to change rewards.
@@ -59,6 +67,7 @@ class Description:
     clips: bool
     task: Task | None
     sensors: tuple[Sensor, ...]
+    others: tuple[Any, ...]
     unchanged: bool
     bare: bool
     own_rewards: bool
@@ -162,7 +171,7 @@ def describe(env: Any) -> Description:
     env = as_env(env)
     base, wrappers = env.unwrapped, wrappers_of(env)
     sensing = [each for each in wrappers if type(each).__module__ == SensorWrapper.__module__]
-    others = [type(each) for each in wrappers if each not in sensing and type(each) not in _TRANSPARENT]
+    others = [each for each in wrappers if each not in sensing and type(each) not in _TRANSPARENT]
     patched = any("step" in vars(each) or "reset" in vars(each) for each in (*wrappers, base))
     trusted = type(base) in (PlantEnv, PlantVectorEnv) and not patched
     return Description(
@@ -177,9 +186,10 @@ def describe(env: Any) -> Description:
         clips=not env.metadata.get("unbounded_actions", False),
         task=base.task if isinstance(base, PlantEnv | PlantVectorEnv) else None,
         sensors=tuple(each.sensor for each in reversed(sensing)),
-        unchanged=trusted and all(map(_is_spectator, others)),
+        others=tuple(others),
+        unchanged=trusted and all(_is_spectator(type(each)) for each in others),
         bare=trusted and not others,
-        own_rewards=not any("Reward" in parent.__name__ for kind in others for parent in kind.__mro__),
+        own_rewards=not any("Reward" in parent.__name__ for each in others for parent in type(each).__mro__),
     )
 
 

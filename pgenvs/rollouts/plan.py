@@ -20,6 +20,7 @@ class Plan:
         record: Whether to keep every step.
         regret: Whether to keep every step's cost and regret.
         encode: Applied to each batch of observations, before the policy and the record see them.
+        watch: Called with each batch of observations, and the actions that a policy in Python chose for them.
     """
 
     keys: Array
@@ -30,3 +31,4 @@ class Plan:
     record: bool = False
     regret: bool = False
     encode: Callable[[Array], Array] | None = None
+    watch: Callable[[Array, Array], None] | None = None

@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from .. import checks
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import CONTROLLERS, as_feedback
+from . import sb3_models
 from .batch import Rollouts
 from .describe import Description, describe
+from .interface import check_interface
 from .network_policy import NetworkPolicy
 from .plan import Plan
 from .routes import run_episodes
@@ -27,6 +30,12 @@ def runnable(policy: Any, facts: Description) -> Any:
     """Return the form of a policy that runs fastest."""
     if is_controller(policy):
         return NetworkPolicy.from_feedback(as_feedback(policy, facts.actions, facts.observations))
+    if getattr(policy, "__name__", "") == "predict" and hasattr(policy, "__self__"):
+        policy = policy.__self__
+    policy = sb3_models.owner(policy) if sb3_models.is_model(policy) else policy
+    trained_on = sb3_models.training_env(policy) if sb3_models.is_model(policy) else getattr(policy, "env", None)
+    if isinstance(trained_on, gym.Env | gym.vector.VectorEnv):
+        check_interface(trained_on, facts)
     compiled = getattr(policy, "compiled", None)
     if not isinstance(compiled, NetworkPolicy):
         return policy
@@ -71,7 +80,7 @@ def rollout(
     Args:
         env: An id, an env or a vector env.
         policy: A gain K (u = −K·obs), a stack with a gain per episode, a controller, anything with
-            `predict`, or a function from observations (episodes, ...) to actions (episodes, inputs).
+            `predict`, a torch module, or a function from observations (episodes, ...) to actions (episodes, inputs).
         episodes: How many; by default one per gain or per row of x0, else 1,024.
         seed: The first episode is the one that `env.reset(seed=seed)` starts. None draws a fresh seed.
         action_std: Standard deviation of Gaussian noise added to the actions.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.episodes import run_compiled
+from ..engine.episodes import COST, FIXED_COLUMNS, REGRET, run_compiled
 from ..engine.task import Task
 from ..sensors.window import Window
 from .batch import Rollouts
@@ -40,21 +40,26 @@ def _compiled(facts: Description, task: Task, policy: NetworkPolicy, plan: Plan)
         np.zeros(0) if plan.std is None else plan.std,
         horizon,
         plan.gamma,
-        plan.record or plan.regret,
+        plan.record,
         plan.regret,
     )
     task.simulated += episodes * horizon
     summary = (cost, frozen > 0, np.zeros(episodes, bool), np.full(episodes, horizon), episodes * horizon)
     if not len(record):
         return Rollouts(*summary)
-    p, m = task.outputs, task.inputs
-    rest = record[p:, :-1].T
+    steps = record[:, :-1].T
+    costs, regrets = steps[..., COST], steps[..., REGRET] if plan.regret else None
+    if not plan.record:
+        return Rollouts(*summary, costs=costs, regrets=regrets)
+    actions = FIXED_COLUMNS + task.outputs
+    noise = actions + task.inputs
+    window = Window(task.outputs, task.inputs, facts.history or 1)
     return Rollouts(
         *summary,
-        path=Window(p, m, facts.history or 1).along(record[:p].T, rest[..., :m]),
-        actions=rest[..., :m],
-        costs=rest[..., m],
-        exploration=None if plan.std is None else rest[..., m + 2 :],
-        regrets=rest[..., m + 1] if plan.regret else None,
+        path=window.along(record[FIXED_COLUMNS:actions].T, steps[..., actions:noise]),
+        actions=steps[..., actions:noise],
+        costs=costs,
+        exploration=None if plan.std is None else steps[..., noise:],
+        regrets=regrets,
         limits=facts.limits,
     )

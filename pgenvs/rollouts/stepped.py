@@ -6,7 +6,7 @@ import numpy as np
 
 from ..checks import Array
 from ..kernels.noise import EXPLORATION, normals
-from .actors import start_actor
+from .actors import Actors, as_array
 from .batch import Rollouts, clipped
 from .describe import Description
 from .plan import Plan
@@ -67,23 +67,28 @@ class _Log:
 def run_stepped(facts: Description, policy: Any, plan: Plan) -> Rollouts:
     """Run a plan's episodes, as many at once as the env allows."""
     count = len(plan.keys)
-    stepper = choose_stepper(facts, count, plan.regret)
+    actors = Actors(policy, facts.observation_space)
+    stepper = choose_stepper(facts, 1 if actors.alone else count, plan.regret)
+    together = 1 if actors.alone else stepper.lanes
     encode = plan.encode or np.asarray
     x0 = plan.x0
     if x0 is not None:
         x0 = facts.task.starts(x0, count) if facts.task else np.atleast_2d(x0)
         x0 = np.broadcast_to(x0, (count, x0.shape[1]))
     log, steps = _Log(plan, facts.actions), 0
-    for first in range(0, count, stepper.lanes):
-        episodes = slice(first, first + stepper.lanes)
+    for first in range(0, count, together):
+        episodes = slice(first, first + together)
         keys = plan.keys[episodes]
-        actor = start_actor(policy, episodes, len(keys))
+        actor = actors.start(episodes, len(keys))
         alive = np.ones(len(keys), bool)
         seen = encode(stepper.reset(keys, None if x0 is None else x0[episodes]))
         log.see(episodes, 0, seen, alive)
         for t in range(plan.horizon):
             noise = 0.0 if plan.std is None else plan.std * normals(keys, t, EXPLORATION, facts.actions)
-            actions = _checked(facts, actor(seen), len(keys), t) + noise
+            chosen = _checked(facts, actor(seen.copy() if plan.watch else seen), len(keys), t)
+            if plan.watch:
+                plan.watch(seen, chosen)
+            actions = chosen + noise
             applied = clipped(actions, facts.limits)
             actor.remember(applied)
             step = stepper.step(actions if facts.bare or not facts.clips else applied.astype(facts.action_space.dtype))
@@ -98,7 +103,7 @@ def run_stepped(facts: Description, policy: Any, plan: Plan) -> Rollouts:
 
 
 def _checked(facts: Description, actions: Any, lanes: int, step: int) -> Array:
-    found, shape = np.asarray(actions, float), (lanes, *facts.action_space.shape)
+    found, shape = as_array(actions), (lanes, *facts.action_space.shape)
     if found.shape not in (shape, (lanes, facts.actions)) and not (facts.actions == 1 and found.shape == (lanes,)):
         raise ValueError(
             f"The policy gets a batch of {lanes} observations, and must return actions of shape {shape}; "

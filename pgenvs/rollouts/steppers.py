@@ -40,7 +40,7 @@ def choose_stepper(facts: Description, episodes: int, regret: bool) -> Stepper:
     """Return the fastest stepper that skips no wrapper."""
     if facts.task and facts.bare:
         return SimulatorStepper(facts.task, facts.sensors, episodes, regret)
-    return VectorStepper(facts) if isinstance(facts.env, VectorEnv) else EnvStepper(facts.env)
+    return VectorStepper(facts) if isinstance(facts.env, VectorEnv) else EnvStepper(facts)
 
 
 class SimulatorStepper:
@@ -75,17 +75,44 @@ def _seeds(keys: Array) -> list[int]:
     return seeds
 
 
+def _reset(facts: Description, keys: Array, seed: Any, options: dict[str, Any] | None) -> Any:
+    """Reset an env through its wrappers. Ours start the very episodes of these keys, as they would without them."""
+    if facts.task is None:
+        return facts.env.reset(seed=seed, options=options)[0]
+    facts.base.planned_keys = keys
+    try:
+        return facts.env.reset(seed=seed, options=options)[0]
+    finally:
+        facts.base.planned_keys = None
+
+
+def by_key(info: Any, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Return a vector env's `info` as a dict of these keys, also if DictInfoToList has made it a list."""
+    if isinstance(info, dict):
+        return info
+    found: dict[str, Any] = {}
+    for key in keys:
+        if any(key in lane for lane in info):
+            blank = 0 * next(lane[key] for lane in info if key in lane)
+            found[key] = np.array([lane.get(key, blank) for lane in info])
+    if any("final_obs" in lane for lane in info):
+        found["final_obs"] = np.fromiter((lane.get("final_obs") for lane in info), object, len(info))
+        found["final_info"] = by_key([lane.get("final_info", {}) for lane in info], keys)
+    return found
+
+
 class EnvStepper:
     """One episode at a time, through the env and all its wrappers."""
 
     lanes = 1
 
-    def __init__(self, env: Any) -> None:
-        self._env = env
-        self._shape = env.action_space.shape
+    def __init__(self, facts: Description) -> None:
+        self._facts = facts
+        self._env = facts.env
+        self._shape = facts.action_space.shape
 
     def reset(self, keys: Array, x0: Array | None) -> Array:
-        return np.array([self._env.reset(seed=_seeds(keys)[0], options=None if x0 is None else {"x0": x0[0]})[0]])
+        return np.array([_reset(self._facts, keys, _seeds(keys)[0], None if x0 is None else {"x0": x0[0]})])
 
     def step(self, actions: Array) -> Stepped:
         observation, reward, terminated, truncated, info = self._env.step(actions.reshape(self._shape))
@@ -103,6 +130,7 @@ class VectorStepper:
     def __init__(self, facts: Description) -> None:
         self.lanes: int = facts.env.num_envs
         self._env = facts.env
+        self._facts = facts
         self._base = facts.base
 
     def _filled(self, values: Array) -> Array:
@@ -119,7 +147,9 @@ class VectorStepper:
             if np.ptp(x0, axis=0).any():
                 raise ValueError("This vector env gives all its lanes the same options, so x0 must be one state.")
             options = {"x0": x0[0]}
-        return np.array(self._env.reset(seed=seeds if takes_many else seeds[0], options=options)[0])[: len(keys)]
+        return np.array(_reset(self._facts, self._filled(keys), seeds if takes_many else seeds[0], options))[
+            : len(keys)
+        ]
 
     def step(self, actions: Array) -> Stepped:
         env, used = self._env, len(actions)
@@ -127,6 +157,7 @@ class VectorStepper:
             self._filled(actions).reshape(env.action_space.shape)
         )
         observations, done = np.array(observations), terminated | truncated
+        info = by_key(info, ("regret", "diverged"))
         if "final_obs" in info:
             observations[done] = np.stack(info["final_obs"][done])
             final = info["final_info"]

@@ -172,3 +172,35 @@ def test_a_study_that_was_cut_short_reports_the_runs_that_it_has(here, capsys):
     assert "lbfgs: only 0 of 3 runs" in printed
     assert "did not all see the same" in printed
     assert main(["report", "nowhere"]) == 2
+
+
+def test_what_an_agent_chose_follows_what_load_replaces(here):
+    ARS(LQR, seed=0).learn(1).save("agent.npz")
+    assert load("agent.npz", directions=32).top == 32
+    assert load("agent.npz", gamma=0.5).learn(2000).discount == 0.5
+    other = load("agent.npz", gym.make(LQR, gamma=0.9, max_episode_steps=300))
+    assert (other.gamma, other.horizon) == (0.9, 300)
+    assert not np.array_equal(*(load("agent.npz", seed=seed).learn(1).K for seed in (1, 2)))
+    ARS(LQR, horizon=50, policy="mlp").save("agent.npz")
+    other = load("agent.npz", LQR, step_size=0.1)
+    assert (other.horizon, other.step_size, other.learning_rate) == (50, 0.1, None)
+
+
+def test_a_subclass_keeps_its_defaults_and_its_own_arguments(here):
+    class Wide(ARS):
+        directions = 16
+
+    class Own(ARS):
+        def __init__(self, env, extra=1, **settings):
+            super().__init__(env, **settings)
+            self.extra = extra
+
+    assert Wide(LQR).directions == 16
+    Own(LQR, extra=2).save("agent.npz")
+    assert load("agent.npz").extra == 2
+
+
+def test_a_seed_fixes_the_noise_of_predict():
+    first, second = (REINFORCE(LQR, seed=1).predict(np.ones(4), deterministic=False)[0] for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert first.any()

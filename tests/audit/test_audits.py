@@ -117,3 +117,17 @@ def test_the_objective_defaults_to_that_of_info():
     env = gym.make(LQR, A=0.5, B=1)
     gradient = env.reset(options={"action_std": 0.5, "horizon": 5})[1]["grad_C"]
     assert audit_gradient(lambda *_: gradient, env, 0).verdict == "unbiased"
+
+
+def test_a_rare_large_term_is_not_taken_for_a_bias():
+    env, objective = gym.make("pgenvs/LQR-v0"), {"action_std": 0.5, "horizon": 20}
+    g = env.unwrapped.oracle.evaluate(np.zeros((2, 4)), **objective).grad_C
+
+    def verdict(chance, seed, calls):
+        def estimator(env, K, rng):
+            return g * (0.9 + 50 * (rng.random() < chance) + 0.05 * rng.standard_normal(g.shape))
+
+        return audit_gradient(estimator, env, np.zeros((2, 4)), seed=seed, calls=calls, **objective).verdict
+
+    assert "biased" not in [verdict(0.002, seed, calls) for seed in range(8) for calls in (500, 8000)]
+    assert verdict(0, 0, 8000) == "biased"

@@ -1,4 +1,5 @@
 import csv
+import importlib
 import os
 import random
 import signal
@@ -11,11 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import LQR
-from pgenvs.agents import compare
+from pgenvs.agents import ARS, compare
 from pgenvs.agents.experiments.cli import main
 from pgenvs.agents.experiments.run import Run
 from pgenvs.agents.experiments.statistics import summarise
 from PIL import Image
+
+import pgenvs
 
 COMMAND = str(Path(sys.executable).with_name("pgenvs"))
 OWN_AGENT = """
@@ -238,3 +241,37 @@ def test_the_other_commands(here, capsys):
     with Image.open("a.gif") as gif:
         assert gif.n_frames > 10
     assert (here / "runs/audit.png").exists()
+
+
+def test_reaching_the_target_means_staying_there():
+    run = Run(steps=[0, 10, 20, 30], seconds=[0, 1, 2, 3], values=[3, 0.04, 0.06, 0.03])
+    assert summarise("env", "agent", "gap", [run], 0.05).steps_to_target == 30
+    assert summarise("env", "agent", "gap", [run], 0.02).reached == 0
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_env_function_is_another_study_once_what_it_reads_has_changed(here, monkeypatch, workers):
+    (here / "knobs.py").write_text("A = 0.1")
+    (here / "maker.py").write_text(
+        f"import gymnasium, knobs\ndef env():\n    return gymnasium.make('{LQR}', A=knobs.A, B=1)"
+    )
+    monkeypatch.syspath_prepend(here)
+    knobs, maker = (importlib.import_module(name) for name in ("knobs", "maker"))
+    try:
+        for A in (0.5, 0.95):
+            knobs.A = A
+            first = compare(maker.env, "ars", seeds=1, steps=1, workers=workers, quiet=True).folder
+            assert float(rows(first, "curves.csv")[0]["value"]) == pytest.approx(
+                pgenvs.optimality_gap(maker.env(), 0).gap
+            )
+    finally:
+        del sys.modules["knobs"], sys.modules["maker"]
+
+
+def test_ctrl_c_of_train_saves_what_was_learnt(here, monkeypatch):
+    update = ARS.update
+    monkeypatch.setattr(
+        ARS, "update", lambda self: update(self) if self.updates < 40 else signal.raise_signal(signal.SIGINT)
+    )
+    assert main(["train", "--steps", "1e9"]) == 130
+    assert pgenvs.optimality_gap(LQR, pgenvs.agents.load("agent.npz")).gap < 0.1

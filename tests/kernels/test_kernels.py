@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import scipy.stats
 
-from pgenvs.kernels import elementary, noise
+from pgenvs.kernels import elementary, jit, noise
 
 
 @numba.njit
@@ -35,3 +35,13 @@ def test_noise_is_standard_normal_and_independent_across_rows_steps_streams_and_
 
 def test_neighbouring_seeds_share_no_episode():
     assert len(np.unique([noise.episode_keys(seed, np.arange(1000)) for seed in range(10)])) == 10_000
+
+
+def test_a_kernels_cache_depends_on_every_file_that_it_takes_a_constant_from(tmp_path):
+    (tmp_path / "kernel.py").write_text("from .middle import (\n    LIMIT,\n)\n")
+    (tmp_path / "middle.py").write_text("from . import limits\nLIMIT = limits.LIMIT\n")
+    digests = set()
+    for limit in (1, 2):
+        (tmp_path / "limits.py").write_text(f"LIMIT = {limit}\n")
+        digests.add(jit._digest.__wrapped__(tmp_path / "kernel.py"))
+    assert len(digests) == 2

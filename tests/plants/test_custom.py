@@ -1,3 +1,6 @@
+import math
+import types
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -80,3 +83,65 @@ def test_faults_are_named_with_the_step(functions, message):
 def test_a_narrow_peak_in_the_cost_is_paid_in_full():
     env = gym.make(ID, f=count, cost=lambda x, u: 1e9 * (x[0] == 2), x0_mean=[0], Sigma0=0, compile=False)
     assert pgenvs.rollout(env, [[0.0]], 1).cost == 1e9
+
+
+def one_step(**options):
+    env = gym.make(ID, **{"cost": lambda x, u: x[0] ** 2, "x0_mean": [1], "Sigma0": 0} | options)
+    env.reset(seed=0)
+    return env.step(np.ones(env.action_space.shape))[0][0]
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_an_optional_parameter_is_not_taken_for_the_noise(compile):
+    def f(x, u, dt=0.1):
+        return x + dt * u
+
+    def g(x, gain=3.0):
+        return gain * x
+
+    assert one_step(f=f, g=g, compile=compile) == pytest.approx(3.3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"f": lambda x, u, dt: x + dt * u}, r"got f\(x, u, dt\)"),
+        ({"f": lambda t, x, u: x + u}, r"got f\(t, x, u\)"),
+        ({"W": 0.1}, "f takes no noise"),
+        ({"V": 0.1}, "no g that takes noise"),
+        ({"action_bound": (250, 350)}, r"does not use u\[1\]"),
+        ({"f": lambda x, u: x + u[1]}, "reads past"),
+        ({"f": lambda x, u: x + u[0] - 3, "goal_action": 3}, "outside the actions' box"),
+        ({"goal_action": 0.5}, "must be an equilibrium"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        one_step(**{"f": lambda x, u: x + u[0], "compile": False} | options)
+
+
+def test_a_setting_in_another_module_is_not_frozen():
+    settings = types.ModuleType("settings")
+
+    def f(x, u):
+        return settings.DECAY * x
+
+    for decay in (0.5, 0.25):
+        settings.DECAY = decay
+        assert one_step(f=f) == decay
+
+
+def reactor(x, u):
+    """Thermal runaway. Within a step of Runge-Kutta, inf meets −inf."""
+    slope = math.exp(x[0]) - 2 * x[0]
+    ahead = x[0] + 50 * slope
+    return np.array([x[0] + math.exp(ahead) - math.exp(ahead / 1.001) + u[0]])
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_plant_that_overflows_has_diverged(compile):
+    env = gym.make(ID, f=reactor, cost=lambda x, u: x[0] ** 2, x0_mean=[-1], Sigma0=0, compile=compile)
+    assert bool(env.unwrapped.plant.dynamics.nanoseconds) == compile
+    out = pgenvs.rollout(env, [[0.0]], x0=[[5.0], [6.0]], horizon=5)
+    assert out.diverged.all()
+    assert np.isfinite(out.cost).all()

@@ -4,10 +4,11 @@ import control
 import numpy as np
 import pytest
 import scipy.io
+import scipy.linalg
 import scipy.signal
 import scipy.sparse
 
-from pgenvs import LinearPlant, load_plant
+from pgenvs import LinearPlant, Oracle, load_plant
 
 MATRICES = {"A": [[1, 1], [0, 1]], "B": [[0], [1]], "Q": [[2, 1], [1, 3]], "R": 4}
 
@@ -72,10 +73,11 @@ def test_compleib_layout(here):
 def test_state_space_objects_keep_their_time_base(make):
     parts = MATRICES["A"], MATRICES["B"], [[1, 0]], [[0]]
     same(load_plant(make(*parts, dt=0.5)), LinearPlant(*parts[:2], C=parts[2]))
+    same(load_plant(make(*parts, dt=0.5), dt=0.5), LinearPlant(*parts[:2], C=parts[2]))
     same(load_plant(make(*parts), dt=0.5), LinearPlant(*parts[:2], C=parts[2], dt=0.5))
     for system, dt, message in [
         (make(*parts), None, "continuous"),
-        (make(*parts, dt=1), 1, "already"),
+        (make(*parts, dt=1), 2, "already discrete-time, sampled every 1"),
         (make(*parts[:3], [[1]], dt=1), None, "D must"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -120,3 +122,85 @@ def test_pickled_arrays_are_not_read(here):
     np.savez("p.npz", A=np.array([{}], object), B=1)
     with pytest.raises(ValueError, match="Cannot read"):
         load_plant("p.npz")
+
+
+def best_gain(*arguments, **options):
+    return Oracle(load_plant(*arguments, sensors=False, **options)).optimum().K.ravel()
+
+
+def test_a_mass_matrix_is_used(here):
+    scipy.io.savemat("p.mat", {"A": [[-2, 1], [1, -2]], "B": [[1], [0]], "E": [[0.04, 0.01], [0.01, 0.04]]})
+    np.testing.assert_allclose(best_gain("p.mat", dt=0.01), [0.2426, 0.1456], atol=1e-4)
+    with pytest.raises(ValueError, match="E is singular"):
+        load_plant("p.mat", dt=0.01, E=[[1, 1], [1, 1]])
+
+
+def test_s_is_the_cross_weight_unless_there_is_noise_to_correlate(here):
+    plant = {"A": MATRICES["A"], "B": MATRICES["B"], "S": [[0.5], [0.3]]}
+    np.savez("p.npz", **plant)
+    np.testing.assert_allclose(best_gain("p.npz"), [0.4541, 1.2067], atol=1e-4)
+    noise = {"C": [1, 0], "V": 1, "W": 1}
+    np.savez("p.npz", **plant, **noise)
+    same(load_plant("p.npz"), LinearPlant(**plant, **noise))
+    np.savez("p.npz", **plant, N=[0.1, 0.1])
+    with pytest.raises(ValueError, match="both N and S"):
+        load_plant("p.npz")
+
+
+@pytest.mark.parametrize("names", ["KSe", "KSE", "KPE", ("Kopt", "S", "poles")])
+@pytest.mark.parametrize("B", [MATRICES["B"], np.eye(2)])
+@pytest.mark.filterwarnings("ignore:.*also holds")
+def test_a_workspace_saved_after_lqr(here, names, B):
+    plant = MATRICES | {"B": B, "R": 4 * np.eye(np.shape(B)[1])}
+    K, S, poles = control.lqr(*plant.values())
+    scipy.io.savemat("p.mat", plant | dict(zip(names, (K, S, poles[:, None]), strict=True)))
+    same(load_plant("p.mat", dt=0.1), LinearPlant(**plant, dt=0.1))
+
+
+def test_a_matrix_that_is_no_part_of_the_plant_is_named(here):
+    np.savez("p.npz", **MATRICES, Qf=np.eye(2))
+    with pytest.warns(UserWarning, match="also holds Qf"):
+        load_plant("p.npz")
+
+
+@pytest.mark.parametrize("name", ["Ts", "dt"])
+def test_a_loose_period_is_ambiguous_until_time_says_which(here, name):
+    scipy.io.savemat("p.mat", MATRICES | {name: 0.1})
+    for dt in (None, 0.1):
+        with pytest.raises(ValueError, match='time="discrete"'):
+            load_plant("p.mat", dt=dt)
+    same(load_plant("p.mat", dt=0.1, time="discrete"), LinearPlant(**MATRICES))
+    same(load_plant("p.mat", time="continuous"), LinearPlant(**MATRICES, dt=0.1))
+
+
+def test_a_struct_says_by_its_ts_whether_it_is_discrete(here):
+    fields = {"a": MATRICES["A"], "b": MATRICES["B"], "c": np.eye(2), "d": np.zeros((2, 1)), "e": [], "Name": "mine"}
+    for Ts, dt, sampled in [(0.1, 0.1, None), (0.1, None, None), (-1, None, None), (0, 0.2, 0.2)]:
+        scipy.io.savemat("p.mat", {"sys": fields | {"Ts": Ts}, "Q": MATRICES["Q"], "R": 4})
+        same(load_plant("p.mat", dt=dt), LinearPlant(**MATRICES, dt=sampled))
+    with pytest.raises(ValueError, match="continuous-time"):
+        load_plant("p.mat")
+    scipy.io.savemat("p.mat", {"one": fields, "two": fields})
+    with pytest.raises(ValueError, match="each of one, two"):
+        load_plant("p.mat")
+
+
+def test_labels_diagonals_and_a_noise_input(here):
+    labels = {"name": "cart", "states": ["position", "speed"], "input_names": ["force"], "units": {"force": "N"}}
+    (here / "p.json").write_text(json.dumps(MATRICES | labels | {"Q": [10, 1], "G": [0.5, 1], "W": 4}))
+    same(load_plant("p.json"), LinearPlant(**MATRICES | {"Q": np.diag([10, 1])}, W=[[1, 2], [2, 4]]))
+
+
+@pytest.mark.parametrize("source", [control.tf([2], [1, 3, 1]), scipy.signal.lti([2], [1, 3, 1]), "p.mat"])
+def test_a_transfer_function_costs_its_output(here, source):
+    scipy.io.savemat("p.mat", {"num": [0, 0, 2], "den": [1, 3, 1]})
+    own = LinearPlant([[0, 1], [-1, -3]], [0, 2], np.diag([1, 0]), dt=0.1)
+    found, expected = (Oracle(p.with_full_state()) for p in (load_plant(source, dt=0.1), own))
+    np.testing.assert_allclose(found.optimal_poles, expected.optimal_poles)
+
+
+def test_a_matlab_object_is_named_with_the_way_out(here):
+    system = scipy.io.matlab.MatlabObject(np.array([[(1.0,)]], [("a", object)]), "ss")
+    scipy.io.savemat("p.mat", {"sys": system})
+    with pytest.raises(ValueError, match=r"MATLAB ss object.*ssdata"):
+        load_plant("p.mat")

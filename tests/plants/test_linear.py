@@ -19,7 +19,7 @@ A, B = [[0.5, 1], [0, 0.5]], [[0], [1]]
         ({"Q": [[1, 2], [0, 1]]}, "Q must be symmetric"),
         ({"Q": [[1, 2], [2, 1]]}, "Q must be positive semidefinite"),
         ({"Q": np.diag([1e6, -1e-6])}, "Q must be positive semidefinite"),
-        ({"Q": [1, 2]}, "np.diag"),
+        ({"Q": [1, 2, 3]}, "Q must have shape"),
         ({"R": -1}, "R must be positive semidefinite"),
         ({"N": [2, 0]}, r"\[\[Q, N\]"),
         ({"gamma": 0}, "gamma"),
