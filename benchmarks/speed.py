@@ -183,15 +183,17 @@ def training():
         16_000,
         1,
     )
-    stock = {
-        "PPO": lambda seed: sb3.PPO("MlpPolicy", env, seed=seed),
-        "SAC": lambda seed: sb3.SAC("MlpPolicy", env, seed=seed),
-        "ARS": lambda seed: sb3_contrib.ARS("LinearPolicy", env, seed=seed),
+    peers = {
+        "our tuned PPO": lambda seed: make_agent("ppo", env, seed=seed),
+        "our tuned SAC": lambda seed: make_agent("sac", env, seed=seed),
+        "stock SB3 PPO": lambda seed: sb3.PPO("MlpPolicy", env, seed=seed),
+        "stock SB3 SAC": lambda seed: sb3.SAC("MlpPolicy", env, seed=seed),
+        "sb3-contrib ARS": lambda seed: sb3_contrib.ARS("LinearPolicy", env, seed=seed),
     }
     theirs, limit = {}, 90.0
-    for name, make in stock.items():  # A run that is already slower than the best so far is cut short.
+    for name, make in peers.items():  # A run that is already slower than the best so far is cut short.
         theirs[name] = np.median(
-            [seconds_to_five_per_cent(functools.partial(make, seed), 2048, limit) for seed in range(3)]
+            [seconds_to_five_per_cent(functools.partial(make, seed), 800, limit) for seed in range(5)]
         )
         limit = min(limit, theirs[name])
     best = min(theirs, key=theirs.get)
@@ -200,7 +202,7 @@ def training():
         ours = np.median(
             [seconds_to_five_per_cent(functools.partial(kind, env, seed=seed), 1, 9) for seed in range(10)]
         )
-        row(f"time to a 5% gap, {kind.__name__}", ours, f"stock SB3 {best}", theirs[best], 1000)
+        row(f"time to a 5% gap, {kind.__name__}", ours, best, theirs[best], 400)
     envs = SB3VecEnv(PENDULUM, 16, **TWIN)
     ours, rival = (sb3.PPO("MlpPolicy", each, n_steps=256, seed=0) for each in (envs, make_vec_env("Pendulum-v1", 16)))
     alone = stepping(envs, np.zeros((16, 1), np.float32), 256)

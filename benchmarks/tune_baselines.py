@@ -1,97 +1,74 @@
-"""Random search over the SB3 baselines' settings, for the gap on LQR-v0 after 40,000 steps.
+"""Random search around the SB3 baselines' settings, on plants and seeds that learning.py does not measure.
 
-    python benchmarks/tune_baselines.py PPO 60
+    python benchmarks/tune_baselines.py PPO linear 30
 
-The best few are run again on fresh seeds, and printed in the form that agents/tuned.py holds.
+The present settings always take part. The best few are run again on fresh seeds, and printed in the form that
+agents/sb3/settings.py holds.
 """
 
 import sys
-import time
 
 import gymnasium as gym
 import numpy as np
-import pgenvs.agents
+import plants
+import torch
 from joblib import Parallel, delayed
+from pgenvs.agents import make_agent
+from pgenvs.agents.sb3 import settings
 
 import pgenvs
 
-ON_POLICY = {
-    "gamma": [0.9, 0.95, 0.98],
-    "gae_lambda": [0.3, 0.6, 0.9, 0.95],
-    "log_std_init": [-3, -2.5, -2],
-    "net_arch": [{"pi": [], "vf": [64, 64]}, {"pi": [], "vf": [128, 128]}],
-    "activation": ["ReLU", "SiLU"],
+TABLES = {"linear": settings.LINEAR, "network": settings.NETWORK}
+ENVS = {
+    "linear": [plants.TUNING[name] for name in ("random, unstable", "from rest", "sensed spring")],
+    "network": [{"id": "pgenvs/Pendulum-v0"}, {"id": "pgenvs/Pendulum-v0", "observe": "state"}],
 }
-SPACES = {
-    "PPO": ON_POLICY
-    | {
-        "n_steps": [25, 50, 100],
-        "batch_size": [100, 200, 400],
-        "n_epochs": [3, 5, 10],
-        "learning_rate": [2e-4, 3e-4, 5e-4, 1e-3],
-        "max_grad_norm": [0.5, 5.0],
-        "anneal": [True, False],
-    },
-    "A2C": ON_POLICY
-    | {
-        "n_steps": [2, 5, 10],
-        "learning_rate": [3e-4, 1e-3, 3e-3],
-        "normalize_advantage": [True, False],
-        "use_rms_prop": [True, False],
-        "anneal": [True, False],
-    },
-    "TRPO": ON_POLICY
-    | {
-        "n_steps": [25, 50, 100],
-        "batch_size": [100, 200],
-        "learning_rate": [1e-3, 3e-3, 1e-2],
-        "target_kl": [0.001, 0.003, 0.01],
-    },
-    "SAC": {
-        "gamma": [0.9, 0.95, 0.98],
-        "learning_rate": [1e-3, 2e-3, 4e-3],
-        "batch_size": [128, 256],
-        "tau": [0.1, 0.2, 0.5],
-        "ent_coef": [1e-5, 1e-4, 1e-3, 3e-3],
-        "net_arch": [{"pi": [], "qf": [64, 64]}],
-        "activation": ["SiLU", "GELU"],
-        "gradient_steps": [1, 2],
-        "learning_starts": [320, 1600],
-        "anneal": [True, False],
-    },
-}
-POLICY_KEYS = ("log_std_init", "net_arch")
+STEPS = {"PPO": 100_000, "A2C": 100_000, "TRPO": 100_000, "SAC": 30_000}
+# Each of these that a table has is halved, kept or doubled.
+SCALED = ("learning_rate", "anneal", "tau", "target_kl", "pace")
+CHOICES = {"gae_lambda": [0.5, 0.7, 0.8, 0.9], "gamma": [0.9, 0.95, 0.98], "log_std_init": [-1.0, -0.3, 0.0, 0.5]}
 
 
-def trial(name, settings, seed):
-    import torch
-    from pgenvs.agents import tuned
+def draw(table, rng):
+    def vary(key, value):
+        if isinstance(value, dict):
+            return draw(value, rng)
+        return (
+            float(rng.choice(CHOICES[key]))
+            if key in CHOICES
+            else value * float(rng.choice([0.5, 1, 2]))
+            if key in SCALED
+            else value
+        )
 
+    return {key: vary(key, value) for key, value in table.items()}
+
+
+def trial(name, tuned, options, seed):
+    """Return the logarithm of the cost, over the optimum's where that is known, so that every env counts the same."""
     torch.set_num_threads(1)
-    tuned.LINEAR[name] = {"num_envs": 16} | settings
-    env, start = gym.make("pgenvs/LQR-v0"), time.perf_counter()
-    agent = getattr(pgenvs.agents, name)(env, seed=seed).learn(40_000)
-    return pgenvs.optimality_gap(env, agent).gap, time.perf_counter() - start
+    env = gym.make(**options)
+    agent = make_agent(name.lower(), env, seed=seed, tuned=tuned).learn(STEPS[name])
+    if agent.is_linear:
+        return np.log1p(min(pgenvs.optimality_gap(env, agent).gap, 100))
+    return np.log(pgenvs.rollout(env, agent, seed=0).cost.mean())
 
 
-def draw(space, rng):
-    settings = {key: values[rng.integers(len(values))] for key, values in space.items()}
-    settings["policy_kwargs"] = {key: settings.pop(key) for key in POLICY_KEYS if key in settings}
-    return settings
+def rank(name, kind, candidates, seeds):
+    results = Parallel(-1)(
+        delayed(trial)(name, tuned, env, seed) for tuned in candidates for env in ENVS[kind] for seed in seeds
+    )
+    return sorted(
+        zip(np.reshape(results, (len(candidates), -1)).mean(axis=1), candidates, strict=True), key=lambda pair: pair[0]
+    )
 
 
-def rank(name, candidates, seeds):
-    results = Parallel(-1)(delayed(trial)(name, settings, seed) for settings in candidates for seed in seeds)
-    medians = np.median(np.reshape(results, (len(candidates), len(seeds), 2)), axis=1)
-    return sorted(zip(medians.tolist(), candidates, strict=True), key=lambda pair: pair[0])
-
-
-def main(name, trials):
-    rng = np.random.default_rng(0)
-    first = rank(name, [draw(SPACES[name], rng) for _ in range(trials)], [100])
-    for (gap, seconds), settings in rank(name, [settings for _, settings in first[:4]], [101, 102, 103]):
-        print(f"{name}: median gap {gap:.2%} in {seconds:.0f} s with {settings}")
+def main(name, kind, trials):
+    rng, present = np.random.default_rng(0), TABLES[kind][name]
+    first = rank(name, kind, [present, *(draw(present, rng) for _ in range(trials))], [100])
+    for loss, tuned in rank(name, kind, [tuned for _, tuned in first[:3]], [101, 102]):
+        print(f"{name}: mean log cost {loss:.3f}{' (the present ones)' * (tuned == present)} with {tuned}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

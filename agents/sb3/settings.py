@@ -1,4 +1,4 @@
-"""Settings of the SB3 baselines, for each kind of env. `benchmarks/tune_baselines.py` searches for them.
+"""Settings of the SB3 baselines, for each kind of env. `benchmarks/tune_baselines.py` searches around them.
 
 Keys are keywords of the SB3 class, but for these:
 
