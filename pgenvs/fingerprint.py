@@ -61,9 +61,10 @@ class Fingerprint:
         if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
             return self._add((value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()))
         key = (id(value), names if isinstance(value, ModuleType) else ())
-        if key in self._seen and not isinstance(value, tuple):
-            return None
-        self._seen[key] = value  # Keeps the id in use.
+        if key in self._seen:
+            return self._add(self._seen[key][0])
+        if not isinstance(value, tuple):  # Whether two equal tuples are one object is an accident.
+            self._seen[key] = len(self._seen), value  # The value keeps its id in use.
         self._add(type(value).__name__)
         for part, reads in self._parts(value, names):
             self._visit(part, reads)
@@ -96,14 +97,21 @@ class Fingerprint:
                     parts.append(cell.cell_contents)
         elif inspect.isclass(value) and is_users_own(value.__module__):
             self.modules.add(value.__module__)
-            members = {k: v for k, v in vars(value).items() if k[0] != "_" or inspect.isfunction(v)}
+            members = {
+                k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc")) or inspect.isfunction(v)
+            }
             parts = [value.__name__, value.__bases__, tuple(members.items())]
         elif isinstance(value, staticmethod | classmethod | property):
             parts = [value.fget if isinstance(value, property) else value.__func__]
         elif inspect.isclass(value) or inspect.isroutine(value):
             parts = [getattr(value, "__module__", ""), getattr(value, "__qualname__", "")]
         elif is_users_own(type(value).__module__) or type(value).__name__.endswith("Namespace"):
-            parts = [type(value), tuple(getattr(value, "__dict__", {}).items())]
+            slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+            parts = [
+                type(value),
+                tuple(getattr(value, "__dict__", {}).items()),
+                *(getattr(value, n, None) for n in slots),
+            ]
         else:
             parts = [re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))]
         return ((part, names) for part in parts)

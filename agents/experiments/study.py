@@ -112,8 +112,11 @@ def _describe(value: Any) -> Any:
         source = ""
         with contextlib.suppress(OSError, TypeError):  # Code typed at a prompt has no source.
             source = inspect.getsource(value if value.__module__ == "__main__" else sys.modules[value.__module__])
-        reads = Fingerprint(value).digest if inspect.isroutine(value) else None  # A class may count its own calls.
-        return {"code": name, "source": hashlib.sha256(source.encode()).hexdigest()[:16], "reads": reads}
+        return {
+            "code": name,
+            "source": hashlib.sha256(source.encode()).hexdigest()[:16],
+            "reads": Fingerprint(value).digest,
+        }
     if dataclasses.is_dataclass(value) and not hasattr(value, "module"):
         return {field.name: _describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if hasattr(value, "state_dict"):

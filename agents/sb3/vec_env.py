@@ -1,5 +1,7 @@
 """Stable-Baselines3's `VecEnv` over a Gymnasium vector env. It behaves as `DummyVecEnv` does."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +25,19 @@ def _lane(info: Any, lane: int) -> dict[str, Any]:
         return dict(info[lane])
     present = [key for key in info if key[0] != "_" and (f"_{key}" not in info or info[f"_{key}"][lane])]
     return {key: _lane(info[key], lane) if isinstance(info[key], dict) else info[key][lane] for key in present}
+
+
+def _row(observations: Any, lane: int) -> Any:
+    if isinstance(observations, dict):
+        return {key: _row(each, lane) for key, each in observations.items()}
+    return np.array(observations[lane])
+
+
+def _merged(lanes: Array, fresh: Any, old: Any) -> Any:
+    """Return fresh observations in these lanes, and the old ones in the others."""
+    if isinstance(fresh, dict):
+        return {key: _merged(lanes, each, old[key]) for key, each in fresh.items()}
+    return np.where(lanes.reshape(-1, *[1] * (fresh.ndim - 1)), fresh, old)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -68,7 +83,7 @@ class SB3VecEnv(VecEnv):
                 'Make it with vectorization_mode="sync".'
             )
 
-    def reset(self) -> Array:
+    def reset(self) -> Any:
         everywhere, seeds = np.ones(self.num_envs, bool), list(self._seeds)
         seed = None if seeds[0] is None else seeds if self._per_lane else seeds[0]
         observations = None
@@ -76,7 +91,7 @@ class SB3VecEnv(VecEnv):
             observations = self._restart(observations, everywhere if observations is None else lanes, seed, options)
         self._reset_seeds()
         self._reset_options()
-        return np.array(observations)
+        return observations
 
     def _option_groups(self) -> list[tuple[Array, dict[str, Any]]]:
         """Return the lanes that share their options, with those. The first group's reset starts every lane."""
@@ -103,20 +118,21 @@ class SB3VecEnv(VecEnv):
         self._returns[lanes] = self._lengths[lanes] = 0
         for lane in np.flatnonzero(lanes).tolist():
             self.reset_infos[lane] = _lane(info, lane)
-        return np.where(
-            lanes.reshape(-1, *[1] * (fresh.ndim - 1)), fresh, fresh if observations is None else observations
-        )
+        return fresh if observations is None else _merged(lanes, fresh, observations)
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
 
-    def _count(self, _: Any, result: Any) -> None:
+    def _count(self, lanes: Any, _: Any, result: Any) -> None:
         """Add up the env's own rewards, beneath any wrapper, as SB3's Monitor does."""
-        self._returns += result[1]
-        self._lengths += 1
+        self._returns[lanes] += result[1]
+        self._lengths[lanes] += 1
 
     def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
-        with tapped(self._base, step=self._count):
+        held: Any = enumerate(self._base.envs) if isinstance(self._base, SyncVectorEnv) else [(slice(None), self._base)]
+        with contextlib.ExitStack() as stack:
+            for lanes, env in held:
+                stack.enter_context(tapped(env.unwrapped, step=functools.partial(self._count, lanes)))
             observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
         done, infos, waiting = terminated | truncated, [], False
         for lane in range(self.num_envs):
@@ -128,7 +144,7 @@ class SB3VecEnv(VecEnv):
                 continue
             infos[lane]["episode"] = last.get("episode", {"r": self._returns[lane], "l": self._lengths[lane]})
             waiting = "final_obs" not in own
-            infos[lane]["terminal_observation"] = np.array(own.pop("final_obs", observations[lane]))
+            infos[lane]["terminal_observation"] = own.pop("final_obs", _row(observations, lane))
             self.reset_infos[lane] = own
             self._returns[lane] = self._lengths[lane] = 0
         if waiting:

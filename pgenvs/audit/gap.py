@@ -16,7 +16,7 @@ from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
 from ..rollouts.rollout import episode_length, runnable
 from .inner import run_inner
-from .linearity import LinearityWatch
+from .linearity import LinearityWatch, fitted_gain
 
 MOST_STEPS = 5000
 # An episode is long enough once the discount, or the optimal loop's memory, has fallen to this.
@@ -95,11 +95,11 @@ def optimality_gap(
     length = episode_length(facts, max(facts.time_limit or 100, _steps_needed(oracle)) if free else steps)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
     may_be_linear = steps is None and facts.unchanged and facts.history and not isinstance(policy, NetworkPolicy)
-    watch = LinearityWatch(facts.env, policy) if may_be_linear else None
+    watch = LinearityWatch() if may_be_linear else None
     plan = Plan(keys, checks.count("The number of steps", length, 4), regret=True, watch=watch)
     gap = _sample_until_settled(facts, policy, plan, MOST_STEPS if free else length)
-    if watch is not None and watch.K is not None:
-        return replace(_from_oracle(oracle, Feedback(watch.K, facts.history or 1), None), exact=False)
+    if watch is not None and watch.agrees and watch.fit is not None:
+        return replace(_from_oracle(oracle, Feedback(watch.fit, facts.history or 1), None), exact=False)
     return gap
 
 
@@ -121,12 +121,22 @@ def _sample_until_settled(facts: Description, policy: Any, plan: Plan, longest: 
     """Lengthen the episodes until the regret settles, or is seen never to."""
     total = facts.criterion == "total"
     first, changing = gap, _ = _sample(facts, policy, plan)
-    while changing and plan.horizon < longest:
+    memory = _memory(facts, policy, plan) if plan.horizon < longest and math.isfinite(gap.gap) else 0
+    while (changing or plan.horizon < memory) and plan.horizon < longest and math.isfinite(gap.gap):
         keys = plan.keys[: max(len(plan.keys) // LONGER, LEAST_EPISODES)]
         plan = replace(plan, keys=keys, horizon=min(LONGER * plan.horizon, longest))
         gap, changing = _sample(facts, policy, plan)
     # A total that never settles is infinite. The figure of the env's own episode then says more than a longer one's.
     return replace(first, stable=gap.stable) if total and not gap.settled and gap.stable else gap
+
+
+def _memory(facts: Description, policy: Any, plan: Plan) -> float:
+    """Return the time constant of the gain that fits the policy. A slow mode can hide behind a fast one's regret."""
+    if not facts.shows_state or facts.gamma < 1:
+        return 0.0
+    K = plan.watch.fit if isinstance(plan.watch, LinearityWatch) else fitted_gain(facts.env, policy)
+    radius = 0.0 if K is None else abs(facts.require_oracle("optimality_gap").poles(K)[0])
+    return 1 / (1 - radius) if radius < 1 else math.inf
 
 
 def _sample(facts: Description, policy: Any, plan: Plan) -> tuple[Gap, bool]:

@@ -16,8 +16,7 @@ from ..engine.task import Task
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import DynamicController
 from ..oracles.reference import ReferenceController
-from ..plants.linear import LinearPlant
-from ..rollouts.describe import Description, as_env, describe
+from ..rollouts.describe import Description, describe
 from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
 from ..rollouts.rollout import episode_length, is_controller, runnable
@@ -32,12 +31,16 @@ _ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[floa
 def reference_controller(env: Any) -> Any:
     """Return the model-based controller of a pgenvs env, for the plant's own observations.
 
-    On a linear env that is the optimum. Otherwise it is an extended Kalman filter with a control law.
+    On a linear env that is the optimum, or as near as there is one.
+    Otherwise it is an extended Kalman filter with a control law.
     """
-    base = as_env(env).unwrapped
-    if not isinstance(getattr(base, "task", None), Task):
-        raise ValueError(f"Only pgenvs envs have a reference controller; got {base}.")
-    return base.oracle.optimum().K if isinstance(base.plant, LinearPlant) else ReferenceController(base.plant)
+    facts = describe(env)
+    if facts.task is None:
+        raise ValueError(f"Only pgenvs envs have a reference controller; got {facts.base}.")
+    if facts.oracle is None:
+        return ReferenceController(facts.base.plant)
+    limit_acts = not facts.oracle.has_optimum and facts.oracle.plant.sees_state
+    return facts.oracle.limit.K if limit_acts else facts.oracle.nearby.optimum().K
 
 
 def _idle(facts: Description) -> NetworkPolicy:

@@ -12,8 +12,8 @@ from .nonlinear import NonlinearPlant
 from .scenes import Look, slider_look, sliders
 from .user_functions import Function, UserFunctions, takes_noise
 
-# At so many random points f is asked whether it uses an input.
-PROBES = 16
+# At so many random points, near the start and far from it, f is asked whether it uses an input.
+PROBES = 200
 
 
 def _whole_state(x: Array) -> Array:
@@ -121,8 +121,8 @@ class CustomPlant(NonlinearPlant):
     def _depends_on(self, index: int, start: Array, limit: Array, noises: int) -> bool:
         """Say whether an input can change what f returns. A NaN spreads to whatever reads it, however faintly."""
         rng = np.random.default_rng(0)
-        for _ in range(PROBES):
-            x = start + rng.standard_normal(len(start)) * np.maximum(np.abs(start) / 10, 1)
+        for reach in np.geomspace(0.01, 1e4, PROBES):
+            x = start + reach * rng.standard_normal(len(start)) * np.maximum(np.abs(start) / 10, 1)
             u = limit * rng.uniform(-1, 1, len(limit))
             results = []
             for value in (u[index], -u[index], np.nan):

@@ -39,7 +39,10 @@ def load_plant(
     dt = _period(contents, dt, time, plant if isinstance(plant, str | os.PathLike) else "The plant")
     if isinstance(plant, LinearPlant) and not matrices and (sensors or plant.sees_state):
         return plant
-    found = _standard_form(contents.matrices | matrices)
+    inherited = contents.matrices
+    if "G" in matrices and isinstance(plant, LinearPlant):  # Its own noise has no place behind another input.
+        inherited = {name: value for name, value in inherited.items() if name not in ("W", "S")}
+    found = _standard_form(inherited | matrices)
     if np.any(found.pop("D", 0)) and sensors:
         raise ValueError("D must be zero: the measurement y = Cx + v cannot depend on the action chosen from it.")
     return LinearPlant(**{name: value for name, value in found.items() if sensors or name not in "CVS"}, dt=dt)
@@ -103,8 +106,9 @@ def _standard_form(found: dict[str, Any]) -> dict[str, Any]:
     if found.keys() & {"num", "den"}:
         if found.keys() & set("ABC") or not found.keys() >= {"num", "den"}:
             raise ValueError("Give either A, B and C, or both num and den.")
-        num, den = (checks.real_array(name, found.pop(name)).ravel() for name in ("num", "den"))
-        found = _from_system(scipy.signal.TransferFunction(np.trim_zeros(num, "f"), den)).matrices | found
+        num, den = (np.atleast_1d(checks.real_array(name, found.pop(name)).squeeze()) for name in ("num", "den"))
+        leading = int(np.argmax(np.atleast_2d(num).any(axis=0)))  # A row per output, padded with zeros.
+        found = _from_system(scipy.signal.TransferFunction(num[..., leading:], den)).matrices | found
     if not found.keys() & {"E", "G"}:
         return found
     n = len(np.atleast_2d(checks.real_array("A", found["A"])))

@@ -20,9 +20,10 @@ NAMES = ("f", "g", "cost")
 _F, _G, _COST = 0, 4, 8
 _RAISED, _SHAPE, _NAN = 1, 2, 3
 _PROBLEMS = {_RAISED: "raised an exception", _SHAPE: "returned the wrong shape", _NAN: "returned NaN"}
-# An optional last parameter is the noise only if it has such a name. A required one is, unless it has the others.
+# An optional last parameter is the noise only if it has such a name, and is 0 or None.
+# A required one is the noise unless its name says that it is time.
 _NOISE_NAMES = ("w", "e", "v", "noise", "disturbance")
-_TIME_NAMES = ("t", "dt", "h", "ts", "time", "params")
+_TIME_NAMES = ("t", "dt", "h", "ts", "tau", "delta_t", "time", "timestep", "time_step", "step", "period", "params")
 # What a sensor reads where it overflows.
 _LARGEST_READING = 1e30
 
@@ -42,13 +43,18 @@ def takes_noise(name: str, function: Function) -> bool:
         each for each in parameters if each.kind is not each.KEYWORD_ONLY and each.kind is not each.VAR_KEYWORD
     ]
     required = [each.name for each in positional if each.default is each.empty]
-    if len(positional) < before or len(required) > before + 1 or {each.lower() for each in required} & {*_TIME_NAMES}:
+    like_an_ode = len(required) > before and required[0] == "t" and required[1] in ("x", "y")
+    timed = any(each.lower() in _TIME_NAMES for each in required[before:])
+    if len(positional) < before or len(required) > before + 1 or timed or like_an_ode:
         expected = "f(x, u) or f(x, u, w)" if name == "f" else "g(x) or g(x, e)"
         raise ValueError(
             f"{name} must be {expected}; got {name}({', '.join(each.name for each in positional)}). "
             "Give any other parameter a default, or bind it with a lambda."
         )
-    return len(required) > before or (len(positional) > before and positional[before].name.lower() in _NOISE_NAMES)
+    if len(required) > before or len(positional) == before:
+        return len(required) > before
+    last = positional[before]
+    return last.name.lower() in _NOISE_NAMES and (last.default is None or not np.any(last.default))
 
 
 def _store(result: Any, out: Array, lane: int) -> int:
@@ -114,9 +120,13 @@ _LIVE: "weakref.WeakValueDictionary[int, UserFunctions]" = weakref.WeakValueDict
 
 def _overflows(handle: float, which: int, x: Array, second: Array, third: Array) -> bool:
     """Call a function again in Python, and say whether an overflow is why it gave no finite result."""
+    return _overflows_at(_LIVE[int(handle)].functions[which // 4], (x, second, third)[: 3 if which == _F else 2])
+
+
+def _overflows_at(function: Function, arguments: tuple[Array, ...]) -> bool:
     try:
         with np.errstate(all="ignore", over="raise"):
-            _LIVE[int(handle)].functions[which // 4](*(x, second, third)[: 3 if which == _F else 2])
+            function(*arguments)
     except (FloatingPointError, OverflowError):
         return True
     except Exception:  # Python raises where compiled code gives NaN, as in math.sqrt(-1).
@@ -137,6 +147,10 @@ def _nan_on_overflow(function: Function, size: int) -> Function:
         try:
             return function(*arguments)
         except OverflowError:
+            return np.full(size, np.nan)
+        except ValueError:  # As in math.sin(inf).
+            if not _overflows_at(function, arguments):
+                raise
             return np.full(size, np.nan)
 
     return guarded

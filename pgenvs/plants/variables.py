@@ -38,20 +38,24 @@ def interpret(path: Path, variables: dict[str, Any], given: dict[str, Any]) -> C
     """Return the plant among a file's variables. `given` holds the keywords beside the file."""
     found, in_struct = _flatten(path, variables)
     if "B1" in found and "C1" in found:
-        return Contents(_compleib(path, found), "continuous")
-    found = _capitals(found)
-    if "num" not in found or "A" in found:
-        _require(path, found, ("A", "B"))
-        found = {name: value for name, value in found.items() if name not in ("num", "den")}
-        found = _without_results(path, found, given)
+        rest = {name: value for name, value in found.items() if name not in (*_COMPLEIB, "B", "D11", "D22")}
+        found = _compleib(path, found) | {"time": "continuous"} | rest
+    else:
+        found = _capitals(found)
+        if "num" not in found or "A" in found:
+            _require(path, found, ("A", "B"))
+            found = {name: value for name, value in found.items() if name not in ("num", "den")}
+            found = _without_results(path, found, given)
+    time = np.ravel(found.pop("time")).item() if np.asarray(found.get("time")).dtype.kind == "U" else None
+    time = None if time is None else checks.choice(f"time in {path}:", time, ("continuous", "discrete"))
     _check_the_rest(path, found)
     matrices = {name: value for name, value in found.items() if name in KEYS and _is_numbers(value, name)}
     periods = {name: checks.number(name, matrices.pop(name, found[name]), -1) for name in PERIODS if name in found}
     if len(set(periods.values())) > 1:
         raise ValueError(f"{path} holds both Ts={periods['Ts']:g} and dt={periods['dt']:g}. Remove one.")
     period = next(iter(periods.values()), None)
-    if period is None or (period > 0 and "Ts" not in in_struct):
-        return Contents(matrices, None, period)
+    if time or period is None or (period > 0 and "Ts" not in in_struct):
+        return Contents(matrices, time, period if period and period > 0 else None)
     # MATLAB's convention: 0 is continuous, and −1 is discrete with no particular period.
     return Contents(matrices, "discrete" if period else "continuous", period if period > 0 else None)
 
@@ -66,25 +70,36 @@ def _has_plant(variables: dict[str, Any]) -> bool:
 
 
 def _flatten(path: Path, variables: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
-    """Return the variables with the fields of the struct that holds the plant among them, and those fields."""
-    structs = {name: value for name, value in variables.items() if isinstance(value, dict) and _has_plant(value)}
-    if _has_plant(variables) or not structs:
-        return variables, set()
-    if len(structs) > 1:
-        raise ValueError(f"{path} holds a plant in each of {', '.join(structs)}. Save one of them alone.")
-    ((name, fields),) = structs.items()
-    loose = {key: value for key, value in variables.items() if key != name}
-    for key in loose.keys() & fields.keys() & set(KEYS):
-        if not np.array_equal(loose[key], fields[key]):
-            raise ValueError(f"{path} holds both {key} and {name}.{key}, and they differ. Remove one.")
-    return loose | fields, set(fields)
+    """Return the variables with the fields of each struct that holds part of the plant among them, and those fields."""
+    structs = {name: value for name, value in variables.items() if isinstance(value, dict)}
+    plants = [name for name, fields in structs.items() if _has_plant(fields)]
+    if len(plants) > 1:
+        raise ValueError(f"{path} holds a plant in each of {', '.join(plants)}. Save one of them alone.")
+    if plants and not variables.keys() >= set("AB"):  # Then a loose a, b, num or den is something else.
+        variables = {name: value for name, value in variables.items() if name not in (*"abcde", "num", "den")}
+    found, in_struct = dict(variables), set()
+    for name, fields in structs.items():
+        numbers = {key: value for key, value in _capitals(fields).items() if not _is_text(value) or key == "time"}
+        if name not in plants and not numbers.keys() & set(KEYS):
+            continue
+        del found[name]
+        for key in numbers.keys() & found.keys() & {*KEYS, *PERIODS}:
+            if not np.array_equal(found[key], numbers[key]):
+                raise ValueError(f"{path} holds both {key} and {name}.{key}, and they differ. Remove one.")
+        found |= numbers
+        in_struct |= numbers.keys() if name in plants else set()
+    return found, in_struct
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind == "U")
 
 
 def _capitals(found: dict[str, Any]) -> dict[str, Any]:
     """Read a, b, c, d, q and r as matrices if there is no A, as in MATLAB's own ss. So is e, if it is square."""
     if "A" in found or "a" not in found:
         return found
-    letters = "abcdqr" + "e" * (np.shape(found.get("e", 0)) == np.shape(found["a"]) != (1, 1))
+    letters = "abcdqr" + "e" * (np.shape(found.get("e", 0)) == np.shape(found["a"]))
     return {
         name.upper() if name in set(letters) and name.upper() not in found else name: v for name, v in found.items()
     }
@@ -106,16 +121,16 @@ def _without_results(path: Path, found: dict[str, Any], given: dict[str, Any]) -
     found = dict(found)
     A = np.atleast_2d(checks.real_array("A", found["A"]))
     n = len(A)
-    solved = "K" in found and "S" in found
-    if "E" in found and np.size(found["E"]) == n and (n > 1 or solved):  # The closed loop's poles.
+    if "E" in found and np.size(found["E"]) == n and _are_poles(np.ravel(found["E"]), A, found):
         del found["E"]
     if "S" not in found:
         return found
     S = np.atleast_2d(checks.real_array("S", found["S"]))
     inputs = np.size(found["B"]) // n
     symmetric = S.shape == (n, n) and np.allclose(S, S.T, rtol=1e-5)
-    noisy = all(np.any((found | given).get(name, 0)) for name in "WV")
-    if symmetric and (solved or (inputs != n and not noisy) or _solves_riccati(A, S, found)):
+    every = found | given
+    noisy = np.any(every.get("V", 0)) and np.any(every.get("W", "G" in every))
+    if symmetric and ((inputs != n and not noisy) or _solves_riccati(A, S, found)):
         del found["S"]
     elif not noisy:  # So S cannot be E[wvᵀ]. It is the cross weight, as SciPy and python-control name it.
         if "N" in found:
@@ -124,8 +139,18 @@ def _without_results(path: Path, found: dict[str, Any], given: dict[str, Any]) -
     return found
 
 
+def _are_poles(values: Array, A: Array, found: dict[str, Any]) -> bool:
+    """Say whether E holds the poles of the loop that some gain in the file closes."""
+    B = np.reshape(found["B"], (len(A), -1))
+    gains = [K for K in found.values() if isinstance(K, np.ndarray) and K.shape == B.T.shape and K.dtype.kind == "f"]
+    poles = (np.linalg.eigvals(A - B @ K) for K in gains if np.isfinite(K).all())
+    return np.iscomplexobj(values) or any(np.allclose(np.poly(each), np.poly(values), rtol=1e-4) for each in poles)
+
+
 def _solves_riccati(A: Array, S: Array, found: dict[str, Any]) -> bool:
-    """Say whether S solves this plant's Riccati equation, in continuous or in discrete time."""
+    """Say whether S solves this plant's Riccati equation, in continuous or in discrete time, or gave the gain K."""
+    if "K" in found and not found.keys() >= set("QR"):  # The weights were typed into the call, so there is no telling.
+        return True
     try:
         p = LinearPlant(A, found["B"], **{name: found[name] for name in "QRN" if name in found})
         G, H = p.B.T @ S @ A + p.N.T, p.R + p.B.T @ S @ p.B
@@ -142,8 +167,9 @@ def _check_the_rest(path: Path, found: dict[str, Any]) -> None:
     states, unused = len(np.atleast_2d(found.get("A", 0))), []
     for name in sorted(found.keys() - known.values()):
         value = np.asarray(found[name], object if path.suffix.lower() == ".json" else None)
-        if isinstance(found[name], str | dict) or all(isinstance(each, str | np.ndarray) for each in value.flat):
-            continue  # A label, or a list of them.
+        labels = all(isinstance(each, str | dict | np.ndarray) for each in value.flat)
+        if labels or name in ("version", "id"):
+            continue
         meant = known.get(name.strip().lower())
         misspelt = meant and meant not in found and (len(name) > 1 or (meant in "QRWVC" and value.size > 1))
         if misspelt or path.suffix.lower() == ".json":

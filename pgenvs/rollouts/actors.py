@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -15,9 +16,9 @@ from .network_policy import NetworkPolicy
 
 # How a `predict` is called: with a batch, with each lane in turn, or for one episode from start to end.
 BATCHED, IN_TURNS, ALONE = "batched", "in turns", "alone"
-# To find out which, it is tried on so many lanes for so many steps.
-_PROBE_LANES = 3
-_PROBE_STEPS = 12
+# To find out which, it is tried on so many lanes: first for a few made-up steps, and then along real episodes.
+_TRIAL_LANES = 4
+_TRIAL_STEPS = 3
 
 
 class Actor:
@@ -36,14 +37,22 @@ class Actor:
 class Actors:
     """Starts an actor for each group of a plan's episodes.
 
-    Attributes:
-        alone: Whether the policy keeps the state of one episode within itself, so that it cannot serve several.
+    A hand-written `predict` often takes one observation only, may return nonsense of the right shape for a batch, and
+    may keep its own state. So it is called in the fastest manner that gives each lane what it would get alone.
     """
 
     def __init__(self, policy: Any, space: Box) -> None:
         self._policy = policy
-        self._manner = _manner(policy, space) if hasattr(policy, "predict") else BATCHED
-        self.alone = self._manner == ALONE
+        ours = getattr(getattr(policy, "predict", None), "__module__", "").startswith("pgenvs.")
+        self._doubted = hasattr(policy, "predict") and not ours and not sb3_models.is_model(policy)
+        self._pristine = _copy(policy) if self._doubted else policy
+        self._manners = self._possible_manners(space) if self._doubted else [BATCHED]
+        self._witnesses: list[_Witnessed] = []
+
+    @property
+    def alone(self) -> bool:
+        """Whether the policy can serve only one episode at a time."""
+        return self._manners[0] == ALONE
 
     def start(self, episodes: slice, lanes: int) -> Actor:
         """Return the actor for these episodes."""
@@ -53,9 +62,76 @@ class Actors:
         if sb3_models.is_model(policy):
             actor, prepare = _PredictActor(policy, BATCHED), sb3_models.preparation(policy, lanes)
             return Actor(lambda observations: actor(prepare(observations)))
-        if hasattr(policy, "predict"):
-            return _PredictActor(policy, self._manner)
-        return Actor(lambda observations: _call_module(policy, observations)) if _is_module(policy) else Actor(policy)
+        if not hasattr(policy, "predict"):
+            return Actor(lambda seen: _call_module(policy, seen)) if _is_module(policy) else Actor(policy)
+        actor = _PredictActor(policy, self._manners[0])
+        if self._doubted and "episode_start" not in actor.accepted:  # Only a fresh copy can begin an episode.
+            actor = _PredictActor(_copy(self._pristine), self._manners[0])
+        if self._doubted and lanes > 1 and len(self._manners) > 1 and not self._witnesses:
+            self._witnesses.append(_Witnessed(actor))
+            return self._witnesses[0]
+        return actor
+
+    def confirm(self) -> bool:
+        """Replay some lanes of the last run alone. If they differ, fall back on a slower manner, and return False."""
+        if not self._witnesses:
+            return True
+        witness = self._witnesses.pop()
+        if _agree(np.array(witness.actions), self._trial(ALONE, np.array(witness.observations))):
+            return True
+        del self._manners[0]
+        return False
+
+    def _trial(self, manner: str, path: Array) -> Array | None:
+        """Return the actions along a path (steps, lanes, ...), or None if it fails. Copies leave no trace."""
+        groups = np.split(path, path.shape[1], axis=1) if manner == ALONE else [path]
+        try:
+            runs = [list(map(_PredictActor(_copy(self._pristine), manner), group.copy())) for group in groups]
+            return np.concatenate([np.reshape(run, (*groups[0].shape[:2], -1)) for run in runs], axis=1)
+        except Exception:  # Whatever it raises, it cannot be called in this way.
+            return None
+
+    def _possible_manners(self, space: Box) -> list[str]:
+        """Return the manners that a short trial on made-up observations does not rule out, fastest first."""
+        low, high = (space.low, space.high) if space.is_bounded() and space.dtype.kind != "f" else (-1, 1)
+        made_up = np.random.default_rng(0).uniform(low, high, (_TRIAL_STEPS, _TRIAL_LANES, *space.shape))
+        path = np.clip(made_up, space.low, space.high).astype(space.dtype)
+        alone = self._trial(ALONE, path)
+        if alone is None:
+            return [BATCHED]
+        return [*(manner for manner in (BATCHED, IN_TURNS) if _agree(self._trial(manner, path), alone)), ALONE]
+
+
+def _agree(found: Array | None, alone: Array | None) -> bool:
+    if found is None or alone is None or found.shape != alone.shape:
+        return False
+    return np.allclose(found, alone, rtol=1e-3, atol=1e-5 * np.abs(alone).max(), equal_nan=True)
+
+
+def _copy(policy: Any) -> Any:
+    """Copy a policy's own state. Its env and its random generators stay shared."""
+    kinds = gym.Env, gym.vector.VectorEnv, np.random.Generator, np.random.RandomState
+    shared = {id(each): each for each in getattr(policy, "__dict__", {}).values() if isinstance(each, kinds)}
+    try:
+        return copy.deepcopy(policy, shared)
+    except Exception:  # It holds something that cannot be copied.
+        return policy
+
+
+class _Witnessed(Actor):
+    """Keeps what the last few lanes of an actor saw and did."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__(actor)
+        self.observations: list[Array] = []
+        self.actions: list[Array] = []
+
+    def __call__(self, observations: Array) -> Array:
+        self.observations.append(observations[-_TRIAL_LANES:].copy())
+        actions: Array = super().__call__(observations)
+        fits = actions.size % len(observations) == 0
+        self.actions.append(actions.reshape(len(observations) if fits else 1, -1)[-_TRIAL_LANES:])
+        return actions
 
 
 def _is_module(policy: Any) -> bool:
@@ -110,14 +186,14 @@ class _PredictActor(Actor):
         self._batched = manner == BATCHED
         parameters = inspect.signature(self._predict).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        self._accepted = [
+        self.accepted = [
             name for name in ("state", "episode_start", "deterministic") if takes_any or name in parameters
         ]
         self._states: list[Any] = []
 
     def _call(self, observation: Array, lane: int, first: Array) -> Array:
         offered = {"state": self._states[lane], "episode_start": first, "deterministic": True}
-        result = self._predict(observation, **{name: offered[name] for name in self._accepted})
+        result = self._predict(observation, **{name: offered[name] for name in self.accepted})
         action, self._states[lane] = result if isinstance(result, tuple) else (result, None)
         return as_array(action)
 
@@ -127,39 +203,3 @@ class _PredictActor(Actor):
         if self._batched:
             return self._call(observations, 0, first)
         return np.array([self._call(row, lane, first[:1]).ravel() for lane, row in enumerate(observations)])
-
-
-def _manner(policy: Any, space: Box) -> str:
-    """Return the fastest way to call `predict` that gives each lane what it would get alone.
-
-    A hand-written one often takes one observation only, may return nonsense of the right shape for a batch, and may
-    keep its own state. Each trial is on a copy, so that a failed one leaves no trace.
-    """
-    if sb3_models.is_model(policy) or getattr(policy.predict, "__module__", "").startswith("pgenvs."):
-        return BATCHED
-    rng = np.random.default_rng(0)
-    low, high = (space.low, space.high) if space.is_bounded() and space.dtype.kind != "f" else (-1, 1)
-    shape = (_PROBE_STEPS, _PROBE_LANES, *space.shape)
-    path = np.clip(rng.uniform(low, high, shape), space.low, space.high).astype(space.dtype)
-
-    def trial(manner: str) -> Array | None:
-        try:
-            subject = copy.deepcopy(policy)
-        except Exception:  # It holds something that cannot be copied.
-            subject = policy
-        groups = np.split(path, _PROBE_LANES, axis=1) if manner == ALONE else [path]
-        try:
-            runs = [list(map(_PredictActor(subject, manner), group.copy())) for group in groups]
-            return np.concatenate([np.reshape(run, (*groups[0].shape[:2], -1)) for run in runs], axis=1)
-        except Exception:  # Whatever it raises, it cannot be called in this way.
-            return None
-
-    alone = trial(ALONE)
-    if alone is None:
-        return BATCHED
-    for manner in (BATCHED, IN_TURNS):
-        found = trial(manner)
-        comparable = found is not None and found.shape == alone.shape
-        if comparable and np.allclose(np.asarray(found), alone, rtol=1e-3, atol=1e-5 * np.abs(alone).max()):
-            return manner
-    return ALONE

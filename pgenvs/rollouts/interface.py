@@ -4,6 +4,7 @@ import copy
 import weakref
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
@@ -57,6 +58,17 @@ def normalisers(env: Any) -> list[Any]:
     return [vars(each)["obs_rms"] for each in wrappers_of(env) if "obs_rms" in vars(each)]
 
 
+def _responses(env: Any) -> dict[str, Any]:
+    """Return what each wrapper that is a plain function of an observation or an action makes of a fixed one."""
+    responses = {}
+    for wrapper in describe(env).others:
+        if isinstance(wrapper, gym.ActionWrapper):
+            responses[type(wrapper).__name__] = wrapper.action(np.full(wrapper.action_space.shape or (), 0.3))
+        elif isinstance(wrapper, gym.wrappers.TransformObservation):
+            responses[type(wrapper).__name__] = wrapper.func(np.full(wrapper.env.observation_space.shape or (), 0.3))
+    return responses
+
+
 def check_interface(trained_on: Any, facts: Description) -> None:
     """Refuse to run a policy without the wrappers that it was trained behind."""
     if trained_on is facts.env:
@@ -66,6 +78,9 @@ def check_interface(trained_on: Any, facts: Description) -> None:
     statistics = zip(normalisers(trained_on), normalisers(facts.env), strict=False)
     if not lacking and any(not np.array_equal(a.var, b.var) for a, b in statistics):
         lacking = ["a NormalizeObservation with other statistics"]
+    if needed and not lacking and trained_on.observation_space.shape == facts.env.observation_space.shape:
+        theirs, ours = _responses(trained_on), _responses(facts.env)
+        lacking = [f"another {name}" for name in needed if not np.array_equal(theirs.get(name, 0), ours.get(name, 0))]
     if lacking:
         where = "vector env" if isinstance(trained_on, VectorEnv) else "env"
         raise ValueError(

@@ -1,5 +1,6 @@
 """Episodes that are stepped from Python: those of any policy, through any wrappers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,16 @@ class _Log:
 
 def run_stepped(facts: Description, policy: Any, plan: Plan) -> Rollouts:
     """Run a plan's episodes, as many at once as the env allows."""
-    count = len(plan.keys)
     actors = Actors(policy, facts.observation_space)
+    batch = _run(facts, actors, plan)
+    while not actors.confirm():
+        again = _run(facts, actors, plan)
+        batch = replace(again, steps=batch.steps + again.steps)
+    return batch
+
+
+def _run(facts: Description, actors: Actors, plan: Plan) -> Rollouts:
+    count = len(plan.keys)
     stepper = choose_stepper(facts, 1 if actors.alone else count, plan.regret)
     together = 1 if actors.alone else stepper.lanes
     encode = plan.encode or np.asarray

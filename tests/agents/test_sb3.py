@@ -147,3 +147,16 @@ def test_the_callback_takes_models_with_memory(env):
     ):
         model.learn(16, callback := GapCallback(env, episodes=4))
         assert 0.5 < callback.history[-1]["gap"] < 20
+
+
+def test_dict_observations_and_returns_beneath_each_envs_own_wrappers():
+    def build():
+        env = gym.wrappers.TransformReward(gym.make(LQR, max_episode_steps=2), doubled)
+        return gym.wrappers.TimeAwareObservation(env, flatten=False)
+
+    envs = SB3VecEnv(gym.vector.SyncVectorEnv([build] * 2))
+    envs.reset()
+    steps = [envs.step(np.zeros((2, 2))) for _ in range(2)]
+    seen, _, _, infos = steps[-1]
+    assert (seen["time"][0], infos[0]["terminal_observation"]["time"]) == (0, 2)
+    assert infos[0]["episode"]["r"] == pytest.approx(sum(step[1][0] for step in steps) / 2)

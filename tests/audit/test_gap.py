@@ -268,3 +268,42 @@ def test_an_sb3_model_is_scored_through_its_normaliser():
     model, envs.obs_rms.var[:] = PPO("MlpPolicy", envs, seed=0), 0.01
     expected = optimality_gap(LQR, lambda x: model.predict(envs.normalize_obs(x), deterministic=True)[0], episodes=8)
     assert optimality_gap(LQR, model, episodes=8) == optimality_gap(LQR, model.predict, episodes=8) == expected
+
+
+class Limited:
+    def predict(self, x, episode_start=None):
+        u = -x @ BEST.T
+        return u * min(1, 5 / np.linalg.norm(u))  # On a batch this couples the lanes, but only large ones.
+
+
+class Patient:
+    t = 0
+
+    def predict(self, x):
+        self.t += 1
+        return -x @ BEST.T * (0.3 if self.t <= 20 else 1)
+
+
+@pytest.mark.parametrize("kind", [Limited, Patient])
+def test_each_episode_is_what_a_fresh_policy_would_do_alone(kind):
+    policy, x0 = kind(), 10 * np.random.default_rng(0).standard_normal((6, 4))
+    alone = [pgenvs.rollout(LQR, lambda x, one=kind(): one.predict(x[0])[None], 1, x0=x).cost[0] for x in x0]  # noqa: B008
+    for _ in range(2):
+        np.testing.assert_allclose(pgenvs.rollout(LQR, policy, x0=x0).cost, alone)
+
+
+@pytest.mark.parametrize(("radius", "weight", "W"), [(1.002, 1e-4, 1), (1.001, 1e-6, 0)])
+def test_a_faint_unstable_mode_does_not_hide_behind_a_fast_one(radius, weight, W):
+    env = gym.make(LQR, A=np.diag([0.9, radius]), B=np.eye(2), Q=[1, weight], R=[1, weight], W=W)
+    found = optimality_gap(env, lambda x: 1e-9 * np.tanh(x), episodes=128)
+    assert not found.stable
+
+
+def test_a_wrapper_of_the_same_kind_must_do_the_same():
+    def scaled(factor):
+        return gym.wrappers.TransformObservation(gym.make(LQR), lambda x: factor * x, None)
+
+    agent = ARS(scaled(10), K0=BEST / 10)
+    assert optimality_gap(scaled(10), agent, episodes=2).gap < 1e-12
+    with pytest.raises(ValueError, match="another TransformObservation"):
+        optimality_gap(scaled(2), agent)

@@ -7,6 +7,7 @@ import pytest
 from helpers import CUSTOM, effort, spring
 
 import pgenvs
+from pgenvs.fingerprint import Fingerprint
 
 ID = "pgenvs/Nonlinear-v0"
 GAIN = 1.0
@@ -145,3 +146,28 @@ def test_a_plant_that_overflows_has_diverged(compile):
     out = pgenvs.rollout(env, [[0.0]], x0=[[5.0], [6.0]], horizon=5)
     assert out.diverged.all()
     assert np.isfinite(out.cost).all()
+
+
+def test_names_and_rare_branches_are_no_reason_to_refuse():
+    assert one_step(f=lambda h, u, v=2.0: h + v * u, g=lambda T: T, compile=False) == 3
+    assert one_step(f=lambda x, u: x + u[0] - (u[1] if x[0] > 80 else 0), action_bound=[1, 1], compile=False) == 2
+
+
+def test_a_fingerprint_notices_aliases_slots_and_private_attributes():
+    class Config:
+        __slots__ = ("speed",)
+        _scale = 1
+
+    config, first, second = Config(), (lambda: 1), (lambda: 2)
+    pick, config.speed = first, 1
+
+    def f():
+        return first(), second(), pick(), config.speed * Config._scale
+
+    digests = [Fingerprint(f).digest, Fingerprint(f).digest]
+    pick = second
+    digests.append(Fingerprint(f).digest)
+    config.speed = 2
+    digests.append(Fingerprint(f).digest)
+    Config._scale = 2
+    assert len({*digests, Fingerprint(f).digest}) == 4

@@ -204,3 +204,31 @@ def test_a_matlab_object_is_named_with_the_way_out(here):
     scipy.io.savemat("p.mat", {"sys": system})
     with pytest.raises(ValueError, match=r"MATLAB ss object.*ssdata"):
         load_plant("p.mat")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        (MATRICES | {"time": "discrete", "dt": 0.1}, {"dt": 0.1}, MATRICES),
+        (MATRICES | {"time": "continuous", "Ts": 0.1}, {}, MATRICES | {"dt": 0.1}),
+        (
+            {"sys": {"A": MATRICES["A"], "B": [0, 1]}, "cost": {"Q": MATRICES["Q"], "R": 4}, "a": 2, "b": 1},
+            {},
+            MATRICES,
+        ),
+        (MATRICES | {"sys": {"A": MATRICES["A"], "B": MATRICES["B"], "Ts": 0.1}}, {"dt": 0.1}, MATRICES),
+        ({"a": -2, "b": 1, "e": 0.5, "version": 1, "states": [{"name": "x"}]}, {}, {"A": -4, "B": 2}),
+        ({"A": 0.5, "B": 1, "G": 2, "V": 1, "S": 0.25}, {}, {"A": 0.5, "B": 1, "W": 4, "V": 1, "S": 0.5}),
+        ({"num": [[1, 0], [0, 1]], "den": [1, 0, 0]}, {}, {"A": [[0, 0], [1, 0]], "B": [1, 0]}),
+    ],
+)
+def test_every_part_of_a_file_counts(here, content, options, expected):
+    (here / "p.json").write_text(json.dumps(content))
+    same(load_plant("p.json", **options), LinearPlant(**expected))
+
+
+def test_only_the_poles_of_a_gain_are_dropped_as_e(here):
+    np.savez("p.npz", **MATRICES, E=[0.04, 0.01])
+    with pytest.raises(ValueError, match="mass matrix"):
+        load_plant("p.npz")
+    np.testing.assert_array_equal(load_plant("boeing-747", G=np.ones(4)).W, np.ones((4, 4)))
