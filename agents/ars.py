@@ -18,6 +18,8 @@ NETWORK_STEPS = STEPS._replace(learning_rate=0.025, decay=100.0)
 LINEAR_LOOP_STEPS = STEPS._replace(decay=20.0, most=10.0)
 # δ. A larger one traps a network in a greedy policy, and makes a policy that sees its past actions ring.
 DELTA, NETWORK_DELTA, RINGING_DELTA = 0.07, 0.06, 0.03
+# A network with one action may have to swing far from rest, and small steps find only a greedy way to do it.
+BOOST = 2.5
 # A perturbation moves each action by δ·√inputs, which is kept within this share of the action scale.
 ACTION_CHANGE = 0.14
 # The range of N, which is half the number of weights.
@@ -52,12 +54,15 @@ class ARS(BlackBox, Descent):
         directions: N; by default it grows with the number of weights.
         top: b; all N by default.
         perturbation: δ, as a share of the action scale. As it decays, the bias of a finite δ goes.
+        boost: A factor on δ and on Adam's rate. It is dropped if the first episodes run away, since a plant that
+            starts in balance needs small steps.
     """
 
     version: str = "V2"
     directions: int = AUTO
     top: int = AUTO
     perturbation: float = AUTO
+    boost: float = AUTO
 
     def update(self) -> None:
         growth = self.batch_factor(2 * self.directions)
@@ -67,6 +72,11 @@ class ARS(BlackBox, Descent):
         ahead, behind = self.try_steps(delta * np.concatenate([v, -v]), np.arange(2 * N) % N).reshape(2, N)
         direction = ars_direction(ahead, behind, v, b, 2 * delta if self.version == "basic" else None)
         self.descend(direction, explored=delta * math.sqrt(self.policy.size))
+
+    @property
+    def fading(self) -> float:
+        ran_away = self.grow_horizon and self.grow_horizon.first != math.inf
+        return super().fading * (1.0 if ran_away else self.boost)
 
     def ignored(self) -> dict[str, str]:
         plain = checks.choice("version", self.version, ("basic", "V1", "V2")) != "V2"
@@ -84,6 +94,9 @@ class ARS(BlackBox, Descent):
         delta = min(RINGING_DELTA if policy.averages else DELTA, ACTION_CHANGE / math.sqrt(policy.window.size))
         delta = self.choose("perturbation", NETWORK_DELTA if policy.hidden else delta)
         self.perturbation = checks.number("perturbation", delta, above=True)
+        as_tuned = self.grow_horizon and not self.given & {"perturbation", "learning_rate", "step_size", "adapt_step"}
+        swings = policy.hidden and self.facts.actions == 1 and as_tuned
+        self.boost = checks.number("boost", self.choose("boost", BOOST if swings else 1.0), above=True)
         usual = MOST_DIRECTIONS if policy.hidden else int(np.clip(policy.size // 2, LEAST_DIRECTIONS, MOST_DIRECTIONS))
         self.directions = checks.count("directions", self.choose("directions", usual))
         self.top = checks.count("top", self.choose("top", self.directions), 1, self.directions)

@@ -77,7 +77,7 @@ def _flatten(path: Path, variables: dict[str, Any]) -> tuple[dict[str, Any], set
         raise ValueError(f"{path} holds a plant in each of {', '.join(plants)}. Save one of them alone.")
     if plants and not variables.keys() >= set("AB"):  # Then a loose a, b, num or den is something else.
         variables = {name: value for name, value in variables.items() if name not in (*"abcde", "num", "den")}
-    found, in_struct = dict(variables), set()
+    found, in_struct = dict(variables), set[str]()
     for name, fields in structs.items():
         numbers = {key: value for key, value in _capitals(fields).items() if not _is_text(value) or key == "time"}
         if name not in plants and not numbers.keys() & set(KEYS):
