@@ -204,3 +204,13 @@ def test_a_seed_fixes_the_noise_of_predict():
     first, second = (REINFORCE(LQR, seed=1).predict(np.ones(4), deterministic=False)[0] for _ in range(2))
     np.testing.assert_array_equal(first, second)
     assert first.any()
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "factor"), [("swing-up", {}, 2.5), ("balance", {}, 1), ("swing-up", {"perturbation": 0.1}, 1)]
+)
+def test_ars_searches_widely_only_where_it_must_swing_up(here, task, settings, factor):
+    agent = ARS(gym.make("pgenvs/CartPole-v0", task=task), seed=0, **settings).learn(1)
+    agent.save("agent.npz")
+    for each in (agent, load("agent.npz")):
+        assert each.fading == pytest.approx(factor, rel=0.01)
