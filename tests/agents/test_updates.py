@@ -98,7 +98,7 @@ def test_stein_directions_share_gradients_and_repel():
 
 def test_svpgs_particles_move_apart_where_the_cost_is_flat():
     env = gym.wrappers.TransformReward(gym.make(LQR, max_episode_steps=3), lambda reward: 0.0)
-    agent = SVPG(env, seed=0, estimator="cost-to-go", episodes=2)
+    agent = SVPG(env, seed=0, estimator="cost-to-go", episodes=2, temperature=0.01)
     before = agent.offsets.std(axis=0).sum()
     assert agent.learn(1).offsets.std(axis=0).sum() > 1.01 * before
 
