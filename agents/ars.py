@@ -19,7 +19,7 @@ LINEAR_LOOP_STEPS = STEPS._replace(decay=20.0, most=10.0)
 # δ. A larger one traps a network in a greedy policy, and makes a policy that sees its past actions ring.
 DELTA, NETWORK_DELTA, RINGING_DELTA = 0.07, 0.06, 0.03
 # A network with one action may have to swing far from rest, and small steps find only a greedy way to do it.
-BOOST = 2.5
+BOOST = 2.0
 # A perturbation moves each action by δ·√inputs, which is kept within this share of the action scale.
 ACTION_CHANGE = 0.14
 # The range of N, which is half the number of weights.

@@ -378,7 +378,8 @@ class Agent:
     def settings(self) -> dict[str, Any]:
         """Return the settings in use."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
-        own = list(inspect.signature(type(self)).parameters)[1:]  # More, if a subclass has an __init__.
+        arguments = inspect.getfullargspec(type(self))  # More, if a subclass has an __init__.
+        own = arguments.args[2:] + arguments.kwonlyargs  # After self and env.
         values |= {name: getattr(self, name) for name in own if hasattr(self, name)}
         return {name: value for name, value in values.items() if value is not None and name not in self._ignored}
 

@@ -51,7 +51,8 @@ def test_units_do_not_matter(kind):
 @pytest.mark.parametrize(
     ("kind", "settings", "steps", "bound"),
     [
-        *[(REINFORCE, {"estimator": name}, 200_000, 0.2) for name in ("baseline", "q", "advantage", "occupancy")],
+        *[(REINFORCE, {"estimator": name}, 200_000, 0.2) for name in ("baseline", "advantage", "occupancy")],
+        (REINFORCE, {"estimator": "q"}, 1_000_000, 0.15),  # Without a baseline it is much noisier.
         (REINFORCE, {"critic": "exact"}, 30_000, 0.02),
         (REINFORCE, {"reuse": 2}, 60_000, 0.1),
         (REINFORCE, {"episodes": 1}, 40_000, 0.05),
