@@ -19,7 +19,8 @@ LINEAR_LOOP_STEPS = STEPS._replace(decay=20.0, most=10.0)
 # δ. A larger one traps a network in a greedy policy, and makes a policy that sees its past actions ring.
 DELTA, NETWORK_DELTA, RINGING_DELTA = 0.07, 0.06, 0.03
 # A network with one action may have to swing far from rest, and small steps find only a greedy way to do it.
-BOOST = 2.0
+# With the full state the boost is left out: it traps one pendulum in ten in spinning.
+BOOST = 2.5
 # A perturbation moves each action by δ·√inputs, which is kept within this share of the action scale.
 ACTION_CHANGE = 0.14
 # The range of N, which is half the number of weights.
@@ -95,7 +96,7 @@ class ARS(BlackBox, Descent):
         delta = self.choose("perturbation", NETWORK_DELTA if policy.hidden else delta)
         self.perturbation = checks.number("perturbation", delta, above=True)
         as_tuned = self.grow_horizon and not self.given & {"perturbation", "learning_rate", "step_size", "adapt_step"}
-        swings = policy.hidden and self.facts.actions == 1 and as_tuned
+        swings = policy.hidden and policy.averages and self.facts.actions == 1 and as_tuned
         self.boost = checks.number("boost", self.choose("boost", BOOST if swings else 1.0), above=True)
         usual = MOST_DIRECTIONS if policy.hidden else int(np.clip(policy.size // 2, LEAST_DIRECTIONS, MOST_DIRECTIONS))
         self.directions = checks.count("directions", self.choose("directions", usual))

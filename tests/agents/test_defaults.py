@@ -207,7 +207,7 @@ def test_a_seed_fixes_the_noise_of_predict():
 
 
 @pytest.mark.parametrize(
-    ("task", "settings", "factor"), [("swing-up", {}, 2), ("balance", {}, 1), ("swing-up", {"perturbation": 0.1}, 1)]
+    ("task", "settings", "factor"), [("swing-up", {}, 2.5), ("balance", {}, 1), ("swing-up", {"perturbation": 0.1}, 1)]
 )
 def test_ars_searches_widely_only_where_it_must_swing_up(here, task, settings, factor):
     agent = ARS(gym.make("pgenvs/CartPole-v0", task=task), seed=0, **settings).learn(1)
