@@ -62,7 +62,8 @@ def run_study(
 
     def jobs() -> Iterator[Job]:
         for group, seeds in missing.items():
-            yield from (Job(group, payloads[group], seed, study.steps) for seed in seeds)
+            steps = study.agents[group[1]].steps or study.steps
+            yield from (Job(group, payloads[group], seed, steps) for seed in seeds)
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True, quiet=quiet), disable=quiet) as progress:

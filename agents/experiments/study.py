@@ -56,11 +56,12 @@ class EnvChoice:
 
 @dataclass(frozen=True, eq=False)
 class AgentChoice:
-    """An agent's class with one choice of settings."""
+    """An agent's class with one choice of settings, and its own budget of `steps` if that is not the study's."""
 
     label: str
     kind: Any
     settings: dict[str, Any]
+    steps: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ class Study:
 
     def identity(self) -> dict[str, Any]:
         """Return everything that decides the results, as JSON data."""
-        agents = [{"label": a.label, "class": a.kind, "settings": a.settings} for a in self.agents]
+        agents = [{"label": a.label, "class": a.kind, "settings": a.settings, "steps": a.steps} for a in self.agents]
         content = {"envs": self.envs, "agents": agents, "seeds": list(self.seeds), "steps": self.steps}
         return {name: _describe(value) for name, value in (content | {"defaults": self.in_use}).items()}
 
@@ -176,7 +177,7 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
 
 
 def choose_agents(entry: Any) -> Iterator[AgentChoice]:
-    """Check a name, a class, or a table with "name", "label", settings, and lists of settings under "sweep"."""
+    """Check a name, a class, or a table with "name", "label", "steps", settings, and lists of settings under "sweep"."""
     settings = _table("agents", entry, "name")
     name, label, sweep = settings.pop("name"), settings.pop("label", None), settings.pop("sweep", {})
     kind, implied = agent_class(name)
@@ -195,7 +196,10 @@ def choose_agents(entry: Any) -> Iterator[AgentChoice]:
             if label is None
             else _labelled(str(label), swept)
         )
-        yield AgentChoice(text, kind, implied | checked_settings(kind, settings | swept))
+        chosen, steps = settings | swept, None
+        if "steps" in chosen and "steps" not in inspect.signature(kind).parameters:
+            steps = checks.count(f"The steps of {text}", chosen.pop("steps"))
+        yield AgentChoice(text, kind, implied | checked_settings(kind, chosen), steps)
 
 
 def listed(entries: Any) -> list[Any]:

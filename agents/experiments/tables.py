@@ -71,8 +71,11 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
                 str(s.failed),
             ]
         )
+    seeds = summaries[0].runs
     notes = [
-        f"{summaries[0].runs} seeds; brackets are 95% bootstrap intervals. Diverged and failed runs count as the worst."
+        f"{seeds} seeds; brackets are 95% bootstrap intervals. Diverged and failed runs count as the worst."
+        if seeds > 1
+        else "One seed, so there are no intervals."
     ]
     return (
         heading,

@@ -113,6 +113,16 @@ def test_other_settings_never_mix_with_a_folders_results(here):
         compare(**settings)
 
 
+def test_an_agent_may_have_its_own_budget(here):
+    settings = {"seeds": 1, "steps": 4000, "out": "out", "workers": 1, "quiet": True}
+    usual, own = compare(agents=["ars", {"name": "ars", "label": "long", "steps": 12_000}], **settings).summaries
+    assert 3000 < usual.steps <= 4000
+    assert 11_000 < own.steps <= 12_000
+    assert "long had 12,000" in (here / "out/report.html").read_text("utf-8")
+    with pytest.raises(ValueError, match="other agents"):
+        compare(agents=["ars", {"name": "ars", "label": "long", "steps": 8000}], **settings)
+
+
 def test_a_failing_or_crashing_run_is_counted_and_stops_no_other(own_agent):
     assert (
         main(
