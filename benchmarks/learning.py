@@ -168,14 +168,13 @@ def parts():
             flush=True,
         )
     for name, env, steps, without in [
-        ("ars", "CartPole", 20_000_000, {"grow_horizon": {"ramp": 0}}),
-        ("ars", "Push", 10_000_000, {"step_size": 0.3}),
-        ("reinforce", "Pendulum", 5_000_000, {"critic": "quadratic"}),
+        ("ars", {"id": "pgenvs/CartPole-v0"}, 20_000_000, {"grow_horizon": {"ramp": 0}}),
+        ("ars", {"id": "pgenvs/Push-v0"}, 10_000_000, {"step_size": 0.3}),
+        ("reinforce", {"id": "pgenvs/Pendulum-v0"}, 5_000_000, {"critic": "quadratic"}),
+        ("ars", {"id": "pgenvs/CartPole-v0", "task": "swing-up"}, 20_000_000, {"boost": 1}),
     ]:
         for settings in ({}, without):
-            costs_row(
-                f"{env} {steps:,} {settings}", name, {"id": f"pgenvs/{env}-v0"}, steps, seeds=4, settings=settings
-            )
+            costs_row(f"{env} {steps:,} {settings}", name, env, steps, seeds=4, settings=settings)
 
 
 def pixel_score(name, options):
