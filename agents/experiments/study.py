@@ -177,7 +177,7 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
 
 
 def choose_agents(entry: Any) -> Iterator[AgentChoice]:
-    """Check a name, a class, or a table with "name", "label", "steps", settings, and lists of settings under "sweep"."""
+    """Check a name, a class, or a table with "name", "label", "steps", settings, and lists of them under "sweep"."""
     settings = _table("agents", entry, "name")
     name, label, sweep = settings.pop("name"), settings.pop("label", None), settings.pop("sweep", {})
     kind, implied = agent_class(name)
