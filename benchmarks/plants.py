@@ -1,7 +1,7 @@
 """Textbook plants for the learning benchmarks, as keywords of `gym.make`.
 
-The defaults were tuned on the catalogue, `HARD` and `TUNING`. `TEXTBOOK` is for measuring. Its
-first run showed one weakness, ARS's slow decay of δ, which was then mended on `TUNING`.
+The defaults were tuned on the catalogue, `HARD` and `TUNING`. `TEXTBOOK` is for measuring,
+though its bicycle prompted ARS's rate of decay.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Random search around the SB3 baselines' settings, on plants and seeds that learning.py does not measure.
+"""Random search around the SB3 baselines' settings, on seeds and linear plants that learning.py does not measure.
 
     python benchmarks/tune_baselines.py PPO linear 30
 
@@ -33,13 +33,9 @@ def draw(table, rng):
     def vary(key, value):
         if isinstance(value, dict):
             return draw(value, rng)
-        return (
-            float(rng.choice(CHOICES[key]))
-            if key in CHOICES
-            else value * float(rng.choice([0.5, 1, 2]))
-            if key in SCALED
-            else value
-        )
+        if key in CHOICES:
+            return float(rng.choice(CHOICES[key]))
+        return value * float(rng.choice([0.5, 1, 2])) if key in SCALED else value
 
     return {key: vary(key, value) for key, value in table.items()}
 
