@@ -40,9 +40,14 @@ def sum_ahead(values: Array, factor: float) -> Array:
     return summed
 
 
+def _divisible_discounts(batch: Rollouts, gamma: float) -> Array:
+    powers: Array = np.maximum(gamma ** np.arange(batch.costs.shape[1]), SMALLEST_DISCOUNT)
+    return powers
+
+
 def whole_trajectory(batch: Rollouts, gamma: float, critic: Any = None, lam: float = 1.0) -> Array:
     """V0: γᵗΨₜ = Σₖ γᵏcₖ, the whole episode's cost at every step."""
-    discounts = np.maximum(gamma ** np.arange(batch.costs.shape[1]), SMALLEST_DISCOUNT)
+    discounts = _divisible_discounts(batch, gamma)
     psi: Array = (batch.costs @ discounts)[:, None] / discounts
     return psi
 
@@ -106,7 +111,7 @@ def occupancy(batch: Rollouts, gamma: float, rng: np.random.Generator, samples: 
 
     With its γᵗ, each draw counts Σₜ γᵗ, which is 1/(1 − γ) for a long episode.
     """
-    chances = np.maximum(gamma ** np.arange(batch.costs.shape[1]), SMALLEST_DISCOUNT)
+    chances = _divisible_discounts(batch, gamma)
     chances /= chances.sum()
     factors: Array = rng.multinomial(samples, chances, len(batch.cost)) / (samples * chances)
     return factors

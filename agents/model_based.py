@@ -120,9 +120,8 @@ class GradientDescent(Agent):
 
     def make_policy(self) -> Policy:
         if self.policy is AUTO and self.facts.needs_memory:
-            self.policy = Policy(
-                history=4
-            )  # Running averages are fixed filters, which the oracle would not leave alone.
+            # Running averages are fixed filters, which the oracle would not leave alone.
+            self.policy = Policy(history=4)
         return super().make_policy()
 
     def setup(self) -> None:

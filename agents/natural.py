@@ -7,7 +7,7 @@ from pgenvs.checks import Array
 from pgenvs.rollouts.batch import Rollouts, rows
 
 from .descent import Steps
-from .estimators import discounts, policy_gradient
+from .estimators import discounts
 from .reinforce import REINFORCE
 
 # The Fisher matrix has this many rows at most.
@@ -57,7 +57,7 @@ class NaturalPolicyGradient(REINFORCE):
     solve = staticmethod(natural_direction)
 
     def direction(self, batch: Rollouts, psi: Array) -> Array:
-        gradient = self.coordinates.to_search(policy_gradient(self.policy, batch, psi, self.std, self.discount))
+        gradient = self.gradient(batch, psi, self.std)
         weights = rows(discounts(batch, self.discount) * self.counted(batch))
         return self.solve(gradient, self.factors(batch), weights / weights.sum(), self.damping)
 

@@ -75,7 +75,7 @@ class REINFORCE(Descent):
     def update(self) -> None:
         batch = self.collect(self.batch_size, action_std=self.std)
         direction = self.direction(batch, self.psi(batch))
-        self.descend(direction, explored=float(np.linalg.norm(self.std / self.coordinates.scale)))
+        self.descend(direction, self.explored)
 
     def psi(self, batch: Rollouts) -> Array:
         """Return Ψ at the steps that count, scaled so that `policy_gradient` is a mean of terms of unit size."""
@@ -90,9 +90,13 @@ class REINFORCE(Descent):
         scaled: Array = psi / self._psi_unit
         return scaled
 
+    def gradient(self, batch: Rollouts, psi: Array, std: Array) -> Array:
+        """Return ĝ in search coordinates, for a batch that explored with this σ."""
+        return self.coordinates.to_search(policy_gradient(self.policy, batch, psi, std, self.discount))
+
     def direction(self, batch: Rollouts, psi: Array) -> Array:
         """Return the direction of increasing cost, in search coordinates."""
-        gradient = self.coordinates.to_search(policy_gradient(self.policy, batch, psi, self.std, self.discount))
+        gradient = self.gradient(batch, psi, self.std)
         if self.reuse:
             gradient = self._with_earlier_batches(gradient, batch)
         scaled: Array = gradient * np.mean(self.std / self.coordinates.scale) ** 2
@@ -110,8 +114,7 @@ class REINFORCE(Descent):
         gradients = [gradient]
         for old, std in self._earlier:
             seen, psi = estimators.reweighted(self.policy, old, std, self.discount, self.critic)
-            found = policy_gradient(self.policy, seen, psi * self.counted(old) / self._psi_unit, std, self.discount)
-            found = self.coordinates.to_search(found)
+            found = self.gradient(seen, psi * self.counted(old) / self._psi_unit, std)
             gradients.append(found * min(1.0, np.linalg.norm(gradient) / (np.linalg.norm(found) or 1.0)))
         self._earlier.append((batch, self.std))
         mean: Array = np.mean(gradients, axis=0)
@@ -127,6 +130,11 @@ class REINFORCE(Descent):
         factor = self.adapt_noise.factor * self.coordinates.scale / self.facts.action_scale if self.adapt_noise else 1
         std: Array = self.action_std * factor * self.fading
         return std
+
+    @property
+    def explored(self) -> float:
+        """The length of σ in search coordinates."""
+        return float(np.linalg.norm(self.std / self.coordinates.scale))
 
     def ignored(self) -> dict[str, str]:
         ignored = super().ignored()

@@ -50,7 +50,7 @@ class SVPG(REINFORCE):
         stein = stein_directions(self.offsets, gradients, self.temperature / (1 + self.updates))
         best = np.argmin(costs)
         self.policy.weights = centre + self.coordinates.to_weights(self.offsets[best])
-        self.descend(stein[best], explored=float(np.linalg.norm(self.std / self.coordinates.scale)))
+        self.descend(stein[best], self.explored)
         # The offsets are measured from the best particle, whose step is the policy's.
         pace = self.step_size * min(self.adapt_step.factor if self.adapt_step else 1.0, 1.0)
         self.offsets -= self.offsets[best] + pace * (stein - stein[best])

@@ -62,8 +62,7 @@ def run_study(
 
     def jobs() -> Iterator[Job]:
         for group, seeds in missing.items():
-            steps = study.agents[group[1]].steps or study.steps
-            yield from (Job(group, payloads[group], seed, steps) for seed in seeds)
+            yield from (Job(group, payloads[group], seed, study.budget(group[1])) for seed in seeds)
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True, quiet=quiet), disable=quiet) as progress:

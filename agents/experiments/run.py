@@ -134,8 +134,8 @@ def train(
     *,
     within_budget: bool = True,
     created: Callable[[Any], None] | None = None,
-) -> Any:
-    """Train an agent, fill in `run`, and return the agent.
+) -> None:
+    """Train an agent, and fill in `run`.
 
     The result is that of the last policy `within_budget`, or else of the very last. `created` hears of the agent
     before it trains.
@@ -162,7 +162,6 @@ def train(
     meter.measure(meter.steps() or steps, within_budget)
     if not math.isfinite(run.values[-1]):
         run.status, run.advice = "diverged", advice(agent, list(choice.settings), describe(scoring_env), steps)
-    return agent
 
 
 @functools.lru_cache(maxsize=8)

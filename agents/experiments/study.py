@@ -85,6 +85,10 @@ class Study:
         """Yield the index of each env with that of each agent."""
         return itertools.product(range(len(self.envs)), range(len(self.agents)))
 
+    def budget(self, agent: int) -> int:
+        """Return the steps of each run of the agent with this index."""
+        return self.agents[agent].steps or self.steps
+
     def identity(self) -> dict[str, Any]:
         """Return everything that decides the results, as JSON data."""
         agents = [{"label": a.label, "class": a.kind, "settings": a.settings, "steps": a.steps} for a in self.agents]

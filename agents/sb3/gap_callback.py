@@ -38,7 +38,8 @@ class GapCallback(BaseCallback):
     def __init__(self, env: Any, every: int = 2048, episodes: int = 64) -> None:
         super().__init__()
         self._facts, self._episodes = describe(env), checks.count("episodes", episodes, 2)
-        self._plant, self._every = (self._facts.require_oracle("GapCallback").plant, checks.count("every", every))
+        self._plant = self._facts.require_oracle("GapCallback").plant
+        self._every = checks.count("every", every)
         self.history: list[dict[str, float]] = []
 
     def _on_training_start(self) -> None:

@@ -163,7 +163,8 @@ def _last_quarters(values: Array) -> tuple[Array, Array]:
     return values[:, -2 * quarter : -quarter].mean(axis=1), values[:, -quarter:].mean(axis=1)
 
 
-def _error(values: Array) -> float:
+def standard_error(values: Array) -> float:
+    """Return that of the mean of independent values."""
     return float(values.std(ddof=1) / math.sqrt(len(values)))
 
 
@@ -172,7 +173,7 @@ def _is_steady(regret: Array) -> bool:
     third, fourth = _last_quarters(regret)
     if fourth.mean() <= 1e-12 * max(regret.mean(), 1e-12):
         return True
-    level = abs(fourth.mean() - third.mean()) <= SIGMAS * _error(fourth - third) + NEGLIGIBLE**2 * third.mean()
+    level = abs(fourth.mean() - third.mean()) <= SIGMAS * standard_error(fourth - third) + NEGLIGIBLE**2 * third.mean()
     lasting = np.cov(third, fourth)[0, 1]  # The part of an episode's regret that stays with it.
     doubt = SIGMAS / math.sqrt(len(regret)) if len(regret) < LEAST_EPISODES // 2 else 0.0
     mixed = lasting <= (MIXED + doubt) * third.std() * fourth.std() + (NEGLIGIBLE * third.mean()) ** 2
@@ -181,7 +182,7 @@ def _is_steady(regret: Array) -> bool:
 
 def _average(regret: Array) -> tuple[Gap, bool]:
     each, steady = np.mean(_last_quarters(regret), axis=0), _is_steady(regret)
-    return Gap(float(each.mean()), _error(each), False, steady, steady), not steady
+    return Gap(float(each.mean()), standard_error(each), False, steady, steady), not steady
 
 
 def _summed(regret: Array, gamma: float) -> tuple[Gap, bool]:
@@ -193,4 +194,4 @@ def _summed(regret: Array, gamma: float) -> tuple[Gap, bool]:
     third, fourth = (part.mean() for part in _last_quarters(regret))
     steady = _is_steady(regret)
     stable = bool(steady or fourth < (1 - NEGLIGIBLE) * third)
-    return Gap(float(each.mean()), _error(each), False, settled, stable), not settled and not steady
+    return Gap(float(each.mean()), standard_error(each), False, settled, stable), not settled and not steady

@@ -10,6 +10,7 @@ from ..checks import Array
 from ..rollouts.describe import Description, frozen_statistics
 from ..rollouts.plan import Plan
 from ..rollouts.routes import run_episodes
+from ..rollouts.stepped import NO_REGRET
 from ..rollouts.tap import tapped
 
 
@@ -55,7 +56,7 @@ def _overheard(facts: Description, policy: Any, plan: Plan) -> Inner:
     _check_lengths(np.array([len(episode) for episode in episodes]))
     costs, regrets, diverged = np.moveaxis(np.array(episodes, float), 2, 0)
     if plan.regret and np.isnan(regrets).any():
-        raise ValueError('The env\'s info has no "regret". Make a linear env without oracle="off".')
+        raise ValueError(NO_REGRET)
     return Inner(costs @ plan.gamma ** np.arange(costs.shape[1]), regrets, diverged.any(axis=1), costs.shape[1])
 
 

@@ -1,7 +1,6 @@
 """Ground truth where no formula exists: reference controllers, scores and sampled gradients."""
 
 import functools
-import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,11 +20,18 @@ from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
 from ..rollouts.rollout import episode_length, is_controller, runnable
 from ..rollouts.routes import run_episodes
+from .gap import standard_error
 from .inner import run_inner
 
 _ANCHORS: "weakref.WeakKeyDictionary[Task, dict[tuple[int, int, int], tuple[float, float]]]" = (
     weakref.WeakKeyDictionary()
 )
+
+
+def _our_task(facts: Description) -> Task:
+    if facts.task is None:
+        raise ValueError(f"Only pgenvs envs have a reference controller; got {facts.base}.")
+    return facts.task
 
 
 def reference_controller(env: Any) -> Any:
@@ -35,8 +41,7 @@ def reference_controller(env: Any) -> Any:
     Otherwise it is an extended Kalman filter with a control law.
     """
     facts = describe(env)
-    if facts.task is None:
-        raise ValueError(f"Only pgenvs envs have a reference controller; got {facts.base}.")
+    _our_task(facts)
     if facts.oracle is None:
         return ReferenceController(facts.base.plant)
     limit_acts = not facts.oracle.has_optimum and facts.oracle.plant.sees_state
@@ -74,14 +79,13 @@ def score(env: Any, policy: Any, *, episodes: int = 256, seed: int | None = 0, h
     All three run on the same starts and noise. The reference is good, not optimal, so a score can pass 1.
     """
     facts, seed = describe(env), checked_seed(seed)
-    if facts.task is None:
-        raise ValueError(f"Only pgenvs envs have a reference controller; got {facts.base}.")
+    task = _our_task(facts)
     if not facts.own_rewards:
         raise ValueError(f"score compares the env's own rewards, so remove the reward wrapper from {facts.env}.")
     keys = episode_keys(seed, np.arange(checks.count("episodes", episodes)))
     plan = Plan(keys, episode_length(facts, horizon), facts.gamma)
     out = run_inner(facts, runnable(policy, facts), plan)
-    idle, best = anchors(facts.task, facts.base, replace(plan, horizon=out.steps), seed)
+    idle, best = anchors(task, facts.base, replace(plan, horizon=out.steps), seed)
     return float((idle - out.cost.mean()) / (idle - best))
 
 
@@ -140,7 +144,7 @@ def reference_gradient(
 
 
 def _mean_and_error(values: Array) -> tuple[float, float]:
-    return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))
+    return float(values.mean()), standard_error(values)
 
 
 def _parametrised(policy: Any, parameters: Any, facts: Description) -> tuple[Array, Callable[[Array], Any]]:

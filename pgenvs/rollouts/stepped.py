@@ -13,6 +13,8 @@ from .describe import Description
 from .plan import Plan
 from .steppers import Stepped, choose_stepper
 
+NO_REGRET = 'The env\'s info has no "regret". Make a linear env without oracle="off".'
+
 
 class _Log:
     """Gathers the steps of a plan's episodes, one group of lanes at a time."""
@@ -45,7 +47,7 @@ class _Log:
     def add(self, episodes: slice, t: int, step: Stepped, alive: Array, **actions: Any) -> None:
         """Keep a step of the lanes that are alive."""
         if self.plan.regret and step.regrets is None:
-            raise ValueError('The env\'s info has no "regret". Make a linear env without oracle="off".')
+            raise ValueError(NO_REGRET)
         costs = np.where(alive, -step.rewards, 0.0)
         self.cost[episodes] += self.plan.gamma**t * costs
         self.lengths[episodes] += alive
