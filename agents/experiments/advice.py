@@ -7,22 +7,24 @@ from pgenvs.rollouts.describe import Description
 from ..base import Agent
 from ..descent import Descent
 from ..sb3.baselines import Baseline
+from .study import AgentChoice
 
 # With default settings these budgets stabilise every plant of benchmarks/learning.py.
 ENOUGH = {Descent: 1_000_000, Baseline: 200_000}
 
 
-def advice(agent: Any, given: list[str], facts: Description, steps: int) -> str:
-    """Return the first remedy that applies, given the names of the settings that are not its defaults."""
+def advice(agent: Any, choice: AgentChoice, facts: Description, steps: int) -> str:
+    """Return the first remedy that applies to an agent that was built from this choice."""
     if not isinstance(agent, Agent):
         return ""
-    if given:
-        return f"The defaults are built to stabilise from zero, so try it without {', '.join(given)}."
+    if choice.settings:
+        return f"The defaults are built to stabilise from zero, so try it without {', '.join(choice.settings)}."
     enough = next((budget for kind, budget in ENOUGH.items() if isinstance(agent, kind)), None)
     if enough is None:
         return "This method stabilises a plant slowly, if at all. Try the agent ars."
     if steps < enough:
-        return f"It works towards a stable loop by stages, and had not arrived. Try --steps {enough}."
+        remedy = f"steps={enough} as its own budget" if choice.steps else f"--steps {enough}"
+        return f"It works towards a stable loop by stages, and had not arrived. Try {remedy}."
     if facts.partial_sensors:
         return "These sensors may call for a full-order controller. Try the agent multi-start with policy=dynamic."
     return "Search by sampling has failed on this plant. Try the agent identification, or else policy-iteration."

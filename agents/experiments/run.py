@@ -161,7 +161,7 @@ def train(
         del run.steps[-1:], run.seconds[-1:], run.values[-1:], run.gains[-1:]
     meter.measure(meter.steps() or steps, within_budget)
     if not math.isfinite(run.values[-1]):
-        run.status, run.advice = "diverged", advice(agent, list(choice.settings), describe(scoring_env), steps)
+        run.status, run.advice = "diverged", advice(agent, choice, describe(scoring_env), steps)
 
 
 @functools.lru_cache(maxsize=8)

@@ -127,4 +127,4 @@ class Normaliser(VecNormalize):
         return scaled
 
     def unnormalize_reward(self, reward: Array) -> Array:
-        return reward * self.agent.rewards.scale
+        return reward * self.agent.rewards.scale + self.agent.rewards.centre

@@ -150,6 +150,7 @@ def test_a_users_subclass_trains_compares_saves_and_loads(here):
     ("mistake", "advice", "remedy"),
     [
         ("--steps 3000", "Try --steps 1000000", "--steps 1000000"),
+        ("--set steps=3000", "Try steps=1000000", "--set steps=1000000"),
         ("--steps 3e5 --set gamma=0.3", "without gamma", "--steps 3e5"),
         ("--steps 3000 --agent simulated-annealing", "the agent ars", "--steps 1e6 --agent ars"),
     ],

@@ -160,3 +160,10 @@ def test_dict_observations_and_returns_beneath_each_envs_own_wrappers():
     seen, _, _, infos = steps[-1]
     assert (seen["time"][0], infos[0]["terminal_observation"]["time"]) == (0, 2)
     assert infos[0]["episode"]["r"] == pytest.approx(sum(step[1][0] for step in steps) / 2)
+
+
+def test_a_baselines_normaliser_undoes_its_own_rewards():
+    agent = PPO("pgenvs/LQG-v0", seed=0).learn(1)
+    envs, rewards = agent.model.env, np.array([0.5, 2.0]) * agent.rewards.centre
+    assert agent.rewards.centre < 0
+    np.testing.assert_allclose(envs.unnormalize_reward(envs.normalize_reward(rewards)), rewards, rtol=1e-5)
