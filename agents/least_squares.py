@@ -110,9 +110,8 @@ class Identification(LeastSquares):
     def _solve(self) -> Array:
         n, dynamics = self._n, self._regress("gram", "next").T
         weights = symmetric(self._regress("cost_gram", "cost")[:, 0], n + self._m)
-        return riccati.solve(
-            dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:], self.gamma
-        ).K
+        problem = riccati.Problem(dynamics[:, :n], dynamics[:, n:], weights[:n, :n], weights[n:, n:], weights[:n, n:])
+        return riccati.solve(problem, self.gamma).K
 
 
 class LSPI(LeastSquares):

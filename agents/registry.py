@@ -44,14 +44,19 @@ AGENTS: dict[str, tuple[str, dict[str, Any], str]] = {
 }
 
 
+def import_from_here() -> None:
+    """Let "module:name" find the current folder's modules, where a console script does not look by itself."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+
+
 def agent_class(name: Any) -> tuple[Any, dict[str, Any]]:
     """Return the class and the implied settings of a name, of "module:Class", or of a class."""
     if isinstance(name, type):
         return name, {}
     if isinstance(name, str) and ":" in name:
         module, _, attribute = name.partition(":")
-        if os.getcwd() not in sys.path:  # A console script does not look there by itself.
-            sys.path.insert(0, os.getcwd())
+        import_from_here()
         try:
             found = importlib.import_module(module)
         except ModuleNotFoundError as error:

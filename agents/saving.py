@@ -128,7 +128,7 @@ def _recipe(facts: Description) -> dict[str, Any] | None:
         as_made = not facts.env.spec.additional_wrappers
     if not as_made:
         return None
-    options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+    options = {key: value for key, value in spec.kwargs.items() if key not in ("render_mode", "problem")}
     if facts.oracle is not None and "plant" in options:  # The file may move, so keep its matrices.
         options = {
             k: v for k, v in options.items() if k not in (*PLANT_KEYS, "plant", "time")

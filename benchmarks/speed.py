@@ -24,6 +24,7 @@ from timing import best_seconds, episode, stepping
 
 import pgenvs
 from pgenvs.engine.network import Network
+from pgenvs.physics import wrap
 from pgenvs.rollouts.network_policy import NetworkPolicy
 from pgenvs.wrappers import ImageObservation, LidarObservation
 
@@ -216,15 +217,36 @@ def training():
     )
 
 
-def spring(x, u, w):
-    return np.array([x[0] + 0.1 * x[1], x[1] + 0.1 * (u[0] - np.sin(x[0])) + w[1]])
+def swing(x, u, w):
+    speed = min(max(x[1] + 0.05 * (15 * np.sin(x[0]) + 3 * (u[0] + w[0])), -8.0), 8.0)
+    return np.array([x[0] + 0.05 * speed, speed])
+
+
+class Swing(pgenvs.NonlinearPlant):
+    noises = 2
+
+    def start(self):
+        return (0, 0), (np.pi, 1)
+
+    def limits(self):
+        return [-2], [2]
+
+    def step(self, x, u, w):
+        return swing(x, u, 0.1 * w), wrap(x[0]) ** 2 + 0.1 * x[1] ** 2 + 0.001 * u[0] ** 2
+
+    def sense(self, x, w):
+        return np.cos(x[0] + 0.01 * w[1]), np.sin(x[0] + 0.01 * w[1])
 
 
 def width():
     """Interfaces without a peer: time per step of one lane."""
-    own = {"f": spring, "cost": lambda x, u: x[0] ** 2 + u[0] ** 2, "x0_mean": [0, 0], "W": 1e-4}
+    own = {"f": swing, "g": lambda x, e: np.array([np.cos(x[0] + e[0]), np.sin(x[0] + e[0])]), "W": 0.01, "V": 1e-4}
+    own |= {"cost": lambda x, u: wrap(x[0]) ** 2 + 0.1 * x[1] ** 2 + 0.001 * u[0] ** 2, "x0_mean": [0, 0]}
+    own |= {"action_bound": 2, "max_episode_steps": 200}
     cases = {name: (name, {}, None) for name in ("LQR", "LQG", "Pendulum", "CartPole", "Quadrotor", "Push")}
-    cases |= {"your own f, compiled": ("Nonlinear", own, None)}
+    cases |= {"your own pendulum, as a class": ("Nonlinear", {"plant": Swing, "max_episode_steps": 200}, None)}
+    cases |= {"the same, as f, g and cost": ("Nonlinear", own, None)}
+    cases |= {"Pendulum, a mass per lane": ("Pendulum", {"randomise": {"mass": (0.5, 2)}}, None)}
     cases |= {
         f"LQR, {n:,} states": ("LQR", {"plant": f"random:states={n},inputs={1 + n // 8}"}, None) for n in (2, 37, 1000)
     }
@@ -235,13 +257,13 @@ def width():
     print(
         "\n| per lane and step | single | 1 lane | 16 | 256 | 65,536 | `rollout`, 16 | 4,096 |\n|---|---|---|---|---|---|---|---|"
     )
-    for label, (name, options, wrap) in cases.items():
-        wrap, env = wrap or (lambda env: env), gym.make(f"pgenvs/{name}-v0", **options)
-        length, env = env.spec.max_episode_steps, wrap(env)
+    for label, (name, options, sensor) in cases.items():
+        sensor, env = sensor or (lambda env: env), gym.make(f"pgenvs/{name}-v0", **options)
+        length, env = env.spec.max_episode_steps, sensor(env)
         small = np.prod(env.observation_space.shape) < 50 and length < 1000
         cells = [show(best_seconds(run(env, length), rounds=3)[0] / length)]
         for lanes in (1, 16, 256, 65_536):
-            envs = wrap(gym.make_vec(f"pgenvs/{name}-v0", lanes, **options)) if small or lanes < 1000 else None
+            envs = sensor(gym.make_vec(f"pgenvs/{name}-v0", lanes, **options)) if small or lanes < 1000 else None
             cells.append(show(best_seconds(run(envs, length), rounds=2)[0] / (length * lanes)) if envs else "")
         K = np.zeros((env.action_space.shape[0], env.observation_space.shape[0]))
         for lanes in (16, 4096):

@@ -6,10 +6,10 @@ Importing it registers the environments. Everything else loads on first use.
 from typing import TYPE_CHECKING
 
 from .lazy import loader
-from .registry import register_all
+from .registry import register, register_all
 
 if TYPE_CHECKING:
-    from . import wrappers
+    from . import physics, wrappers
     from .audit.critic import audit_critic
     from .audit.gap import optimality_gap
     from .audit.gradient import audit_gradient
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .oracles.lyapunov import PrecisionError
     from .oracles.oracle import Oracle
     from .plants.linear import LinearPlant
+    from .plants.nonlinear import NonlinearPlant
     from .plants.sources import load_plant
     from .rollouts.rollout import rollout
 
@@ -27,6 +28,7 @@ __all__ = [
     "DynamicController",
     "HistoryController",
     "LinearPlant",
+    "NonlinearPlant",
     "Oracle",
     "PrecisionError",
     "TimeVaryingGain",
@@ -34,8 +36,10 @@ __all__ = [
     "audit_gradient",
     "load_plant",
     "optimality_gap",
+    "physics",
     "reference_controller",
     "reference_gradient",
+    "register",
     "rollout",
     "score",
     "set_num_threads",
@@ -56,6 +60,8 @@ __getattr__ = loader(
         "oracles.lyapunov": "PrecisionError",
         "oracles.oracle": "Oracle",
         "plants.linear": "LinearPlant",
+        "physics": "physics",
+        "plants.nonlinear": "NonlinearPlant",
         "plants.sources": "load_plant",
         "wrappers": "wrappers",
     },

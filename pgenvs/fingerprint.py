@@ -23,11 +23,12 @@ def is_users_own(module: str | None) -> bool:
     return bool(path and module.partition(".")[0] != "pgenvs" and not path.startswith((sys.prefix, sys.base_prefix)))
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def codes_of(code: CodeType) -> Iterator[CodeType]:
+    """Yield a function's code, and that of the functions and comprehensions within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from codes_of(constant)
 
 
 class Fingerprint:
@@ -35,12 +36,12 @@ class Fingerprint:
 
     Attributes:
         modules: The user's own modules on the way.
-        changeable: Whether it met a list, dict or set, which compiled code cannot read.
+        changeable: The first thing that it met which is meant to be changed in place, such as "dict"; else "".
     """
 
     def __init__(self, *values: Any) -> None:
         self.modules: set[str] = set()
-        self.changeable = False
+        self.changeable = ""
         self._hash = hashlib.sha256()
         self._seen: dict[Any, Any] = {}
         self._visit(values, ())
@@ -52,6 +53,9 @@ class Fingerprint:
 
     def _add(self, text: Any) -> None:
         self._hash.update(f"{text!r};".encode())
+
+    def _note(self, value: Any, changeable: bool) -> None:
+        self.changeable = self.changeable or changeable * type(value).__name__
 
     def _visit(self, value: Any, names: tuple[str, ...]) -> None:
         """Add a value. `names` are those in the code that reads it, and so the attributes that it may take."""
@@ -73,7 +77,7 @@ class Fingerprint:
     def _parts(self, value: Any, names: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...]]]:
         parts: Any
         if isinstance(value, tuple | list | dict | set | frozenset):
-            self.changeable |= isinstance(value, list | dict | set)
+            self._note(value, isinstance(value, list | dict | set))
             ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
             parts = [each for pair in value.items() for each in pair] if isinstance(value, dict) else ordered
         elif isinstance(value, functools.partial):
@@ -87,7 +91,7 @@ class Fingerprint:
             parts = [value.__name__, *(each for each in found if own or isinstance(each, (*_ATOMS, np.ndarray)))]
         elif inspect.isfunction(value) and is_users_own(value.__module__):
             self.modules.add(value.__module__)
-            codes = list(_codes(value.__code__))
+            codes = list(codes_of(value.__code__))
             names = tuple(dict.fromkeys(name for code in codes for name in code.co_names))
             parts = [(code.co_code, tuple(c for c in code.co_consts if not isinstance(c, CodeType))) for code in codes]
             parts += [names, value.__defaults__, tuple((value.__kwdefaults__ or {}).items())]
@@ -106,6 +110,7 @@ class Fingerprint:
         elif inspect.isclass(value) or inspect.isroutine(value):
             parts = [getattr(value, "__module__", ""), getattr(value, "__qualname__", "")]
         elif is_users_own(type(value).__module__) or type(value).__name__.endswith("Namespace"):
+            self._note(value, not getattr(getattr(value, "__dataclass_params__", None), "frozen", False))
             slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
             parts = [
                 type(value),

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,3 +11,9 @@ def here(tmp_path, monkeypatch):
     """Work in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(autouse=True, scope="session")
+def hears_ctrl_c():
+    """A process that a shell starts in the background ignores Ctrl-C, and the tests of it would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -26,7 +26,7 @@ from .study import Study
 
 def show_catalogue() -> None:
     """Print every env, plant and agent."""
-    envs = [[f"pgenvs/{name}-v0", f"pgenvs/{name}Pixels-v0", text] for name, (_, text) in ENVIRONMENTS.items()]
+    envs = [[f"pgenvs/{name}-v0", f"pgenvs/{name}Pixels-v0", each.description] for name, each in ENVIRONMENTS.items()]
     tables.show("Environments", ["id", "through a camera", ""], envs)
     plants = []
     for name, maker in CATALOGUE.items():

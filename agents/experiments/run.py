@@ -66,7 +66,7 @@ def metric_of(env: Any) -> str:
             return "gap" if facts.oracle.optimal_cost() > 0 else "return"
         return "return"
     task = facts.task
-    has_reference = task is not None and (task.oracle is not None or not hasattr(task.plant, "f"))
+    has_reference = task is not None and (task.truth.oracle is not None or task.plant.writes("steer"))
     return "score" if has_reference and facts.own_rewards else "return"
 
 

@@ -27,7 +27,7 @@ from pgenvs.plants.variables import KEYS as PLANT_KEYS
 from pgenvs.rollouts.describe import describe
 
 from ..base import Agent
-from ..registry import AGENTS, agent_class, checked_settings
+from ..registry import AGENTS, agent_class, checked_settings, import_from_here
 from ..saving import as_data
 from . import fairness
 
@@ -150,6 +150,8 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
         if source.spec is None:
             raise ValueError("This env was not made by gym.make, so workers cannot make it. Give a function that does.")
         source = source.spec
+    if isinstance(source, str) and ":" in source:
+        import_from_here()
     if isinstance(source, str) and ":" not in source and source not in gym.registry:
         ours = [name for name in gym.registry if name.startswith("pgenvs/")]
         nearest = difflib.get_close_matches(source, [*ours, *gym.registry], 1, 0.4)
@@ -167,6 +169,9 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
     choice = EnvChoice(str(label), source, options)
     env = choice.make()
     facts = describe(env)
+    if isinstance(source, str) and inspect.isclass(facts.base.spec.kwargs.get("problem")):
+        # A user registered this id. Workers get its class; and edited code is another study.
+        choice = EnvChoice(str(label), gym.spec(facts.base.spec.id), options)
     if facts.time_limit is None:
         raise ValueError(f"{label} has no time limit, so its episodes cannot be scored. Give max_episode_steps.")
     if "plant" in options and facts.oracle is not None:

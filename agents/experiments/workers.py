@@ -30,7 +30,8 @@ class Job(NamedTuple):
 
 def pack(env: EnvChoice, agent: AgentChoice) -> bytes:
     """Serialise an env and an agent with the user's own code inside, since workers may not have its files."""
-    parts = [env.source, agent.kind, *env.options.values(), *agent.settings.values()]
+    options = getattr(env.source, "kwargs", {}) | env.options
+    parts = [env.source, agent.kind, *options.values(), *agent.settings.values()]
     own = {getattr(part, "__module__", None) or "builtins" for part in parts} | Fingerprint(*parts).modules
     modules = [sys.modules[name] for name in own - {"__main__"} if name in sys.modules and is_users_own(name)]
     for module in modules:

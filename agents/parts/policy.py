@@ -31,7 +31,8 @@ class Policy(Part):
         hidden: The widths of tanh layers.
         history: How many measurements it sees.
         memory: The order of a dynamic controller.
-        bias: Whether layers have a constant term. By default they do with hidden layers or images.
+        bias: Whether layers have a constant term. By default they do with hidden layers, with images, or
+            where zero is no action that the env takes.
         components: For images: how many principal components of each channel it sees.
         averages: It also sees running averages of past measurements and actions, over 1, 2, 4, … steps: so many.
     """
@@ -57,7 +58,7 @@ class Policy(Part):
         return f"Policy({', '.join(f'{k}={v!r}' for k, v in shown.items() if v != getattr(Policy, k))})"
 
     def setup(self, facts: Description) -> None:
-        """Size the policy for an env. It starts at zero."""
+        """Size the policy for an env. It starts by doing nothing."""
         shape = facts.observation_space.shape
         self.sees_images = facts.is_image
         if self.sees_images and (shape[2] >= min(shape[:2]) or self.components > shape[0] * shape[1]):
@@ -67,13 +68,15 @@ class Policy(Part):
         if not self.sees_images and self.components != Policy.components:
             raise ValueError("The policy would ignore components: they are for images. Leave them out.")
         if self.bias is AUTO:
-            self.bias = bool(self.hidden or self.sees_images)
+            self.bias = bool(self.hidden or self.sees_images or facts.rest_action.any())
         inputs = self.components * shape[2] if self.sees_images else facts.observations
         self.network = Network(inputs, facts.actions, self.hidden, self.history, self.memory, self.bias, self.averages)
         self.window = self.network.window
         if self.window.size > MOST_INPUTS:
             raise ValueError(f"A policy can have at most {MOST_INPUTS:,} inputs; this one has {self.window.size:,}.")
         self.weights = np.zeros(self.network.size)
+        if self.bias:
+            self.network.layers(self.weights)[-1][: facts.actions, -1] = facts.rest_action
         self.encoder: Encoder | None = None
 
     @property

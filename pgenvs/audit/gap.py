@@ -89,7 +89,7 @@ def optimality_gap(
         return _from_oracle(oracle, feedback, horizon)
     if horizon is not None:
         raise ValueError("horizon= is for linear controllers. To sample for longer or shorter, give steps=.")
-    if facts.task and not facts.task.has_regret:
+    if facts.task and facts.task.truth.regret is None:
         oracle.optimum()  # It says why there is no best action to measure from.
     free = steps is None and facts.bare
     length = episode_length(facts, max(facts.time_limit or 100, _steps_needed(oracle)) if free else steps)
@@ -152,7 +152,7 @@ def _sample(facts: Description, policy: Any, plan: Plan) -> tuple[Gap, bool]:
     if not out.diverged.any():
         return _average(regret) if average else _summed(regret, plant.gamma)
     # A discount can outweigh a growing state. Then the steps before the first lane froze tell the whole cost.
-    before = int(np.argmax((out.regrets >= facts.task.scales.penalty).any(axis=0))) if facts.task else 0
+    before = int(np.argmax((out.regrets >= facts.task.truth.scales.penalty).any(axis=0))) if facts.task else 0
     gap = _summed(regret[:, :before], plant.gamma)[0] if plant.gamma < 1 and before >= 8 else infinite
     return replace(gap, stable=False) if gap.settled else infinite, False
 

@@ -117,13 +117,13 @@ def _truth(facts: Description, K: Any, action_std: Any, horizon: int | None) -> 
     """Return the gradient, a bound on its error, and what an estimator without its outer γᵗ would give."""
     task, undiscounted = facts.task, None
     feedback = exact_form(runnable(K, facts), facts) if facts.oracle and is_controller(K) else None
-    if task is None or task.oracle is None or feedback is None:
+    if task is None or task.truth.oracle is None or feedback is None:
         sampled = reference_gradient(facts.env, K, action_std=action_std, horizon=horizon)
         truth, doubt = sampled.grad, 3.5 * float(np.linalg.norm(sampled.grad_stderr))
     else:
         if feedback.gain.ndim > 2:
             raise ValueError(f"K must be one gain; got shape {feedback.gain.shape}.")
-        oracle, sign = task.oracle, -1 if isinstance(K, DynamicController) else 1
+        oracle, sign = task.truth.oracle, -1 if isinstance(K, DynamicController) else 1
         result = oracle.evaluate(feedback, action_std=action_std, horizon=horizon)
         truth, doubt = sign * result.grad_C, 0.0
         if not np.isfinite(truth).all():

@@ -52,8 +52,7 @@ def _idle(facts: Description) -> NetworkPolicy:
     """Return the policy without feedback: it holds the action of the goal, which is zero unless the user gave one."""
     network = Network(facts.observations, facts.actions, bias=True)
     weights = np.zeros((1, network.size))
-    if equilibrium := getattr(facts.base.plant, "equilibrium", None):
-        network.layers(weights)[0][..., -1] = equilibrium[1]
+    network.layers(weights)[0][..., -1] = getattr(facts.base.plant, "idle_action", 0.0)
     return NetworkPolicy(network, weights)
 
 

@@ -1,23 +1,33 @@
 """Whole episodes of a network in one compiled call."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ..checks import Array
-from ..kernels.arrays import aligned_zeros, copy, fill
+from ..kernels.arrays import aligned_zeros, clip, consecutive, fill, flush, pack, tanh
 from ..kernels.blas import each_product, product
-from ..kernels.elementary import clip, flush, tanh
+from ..kernels.intrinsics import copy, unpack
 from ..kernels.jit import helper, kernel
 from ..kernels.noise import EXPLORATION, fill_normal
 from ..kernels.threads import split
-from .lanes import UNBORN, advance, lanes_of, start
+from .lanes import advance, lanes_of, start
+from .layouts import UNBORN, Columns
 from .network import MEMORY_LIMIT, Network
 from .simulator import block_width
 from .task import Task
 
-# The first columns of a record. A full one goes on with the observation, the action and the exploration noise.
-COST, REGRET, FIXED_COLUMNS = range(3)
+
+class Episodes(NamedTuple):
+    """Each episode's discounted cost, last status and length; and the record, which `columns` describes."""
+
+    cost: Array
+    status: Array
+    lengths: Array
+    record: Array
+    columns: Columns
 
 
 @helper
@@ -55,9 +65,9 @@ def _remember(y: Array, u: Array, averages: Array) -> None:
 
 
 @helper
-def _record(source: Array, record: Array, row: int, t: int, offset: int, used: int) -> None:
-    for r in range(len(source)):
-        target = record[row + r, t, offset:]
+def _record(source: Array, record: Array, columns: slice, t: int, offset: int, used: int) -> None:
+    for r in range(columns.stop - columns.start):
+        target = record[columns.start + r, t, offset:]
         for i in range(used):
             target[i] = source[r, i]
 
@@ -81,13 +91,17 @@ def _run(
     block: Array,
     each: Array,
     values: Array,
-    totals: Array,
+    cost: Array,
+    ends: Array,
+    lengths: Array,
     record: Array,
+    layout: Array,
     stop: Array,
 ) -> int:
     v = lanes_of(program, block, block)
     episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(memory)
-    window, recording = widths[0] - k, len(record) > FIXED_COLUMNS
+    window = widths[0] - k
+    columns = unpack(layout, Columns)
     outputs, total, noise = values[-m - k - 2 :], values[-1], v.out[:m]
     is_gain = len(widths) == 2 and widths[0] + bias == p
     for b in range(first, last):
@@ -98,7 +112,7 @@ def _run(
             v.keys[i], v.steps[i] = keys[lane], UNBORN
             for entry in range(len(each)):
                 each[entry, i] = weights[np.uint64(lane), entry]
-        status = start(program, v, x0, offset)
+        status = start(program, block, block, x0, offset)
         if status:
             return status
         fill(values, 1.0)
@@ -132,11 +146,11 @@ def _run(
                     for i in range(width):
                         noise[r, i] *= scale
                         v.u[r, i] += noise[r, i]
-            if recording:
-                _record(v.y, record, FIXED_COLUMNS, t, offset, used)
-                _record(v.u, record, FIXED_COLUMNS + p, t, offset, used)
-                _record(noise[: len(std)], record, FIXED_COLUMNS + p + m, t, offset, used)
-            status = advance(program, v, regret)
+            if len(record):
+                _record(v.y, record, columns.observations, t, offset, used)
+                _record(v.u, record, columns.actions, t, offset, used)
+                _record(noise, record, columns.exploration, t, offset, used)
+            status = advance(program, block, block, regret)
             if status:
                 return status
             _remember(values[:p], v.u, values[stacked:window])
@@ -144,13 +158,21 @@ def _run(
                 total[i] += discount * v.out[n, i]
             discount = flush(discount * gamma)
             if len(record):
-                _record(v.out[n : n + 1], record, COST, t, offset, used)
-                _record(v.regret, record, REGRET, t, offset, used)
-        if recording:
-            _record(v.y, record, FIXED_COLUMNS, horizon, offset, used)
+                _record(v.out[n : n + 1], record, columns.costs, t, offset, used)
+                _record(v.regret, record, columns.regrets, t, offset, used)
+        _record(v.y, record, columns.observations, horizon, offset, used)
         for i in range(used):
-            totals[0, offset + i], totals[1, offset + i] = total[i], v.frozen[i]
+            cost[offset + i] = total[i]
+            ends[offset + i] = v.status[i]
+            lengths[offset + i] = v.steps[i]
     return 0
+
+
+@functools.cache
+def _columns(outputs: int, inputs: int, explored: int, record: bool, regret: bool) -> tuple[Columns, Array]:
+    steps = {"observations": outputs * record, "actions": inputs * record, "exploration": explored * record}
+    columns = Columns(**consecutive(costs=int(record or regret), regrets=int(regret), **steps))
+    return columns, pack(columns)
 
 
 def run_compiled(
@@ -166,34 +188,31 @@ def run_compiled(
     gamma: float,
     record: bool,
     regret: bool,
-) -> tuple[Array, Array]:
-    """Run an episode per key. `weights`, `by_time` and the first `memory` are those of a `NetworkPolicy`.
-
-    Returns:
-        The rows (cost, diverged), and the record (columns, horizon + 1, episodes).
-    """
+) -> Episodes:
+    """Run an episode per key. `weights`, `by_time` and the first `memory` are those of a `NetworkPolicy`."""
     episodes = len(keys)
     own_weights = net.size if len(weights) > 1 and not by_time else 0
     # Narrower blocks keep each lane's own weights in the cache.
     width = block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
-    totals = np.empty((2, episodes))
-    columns = FIXED_COLUMNS + task.outputs + task.inputs + len(std) if record else FIXED_COLUMNS * regret
-    kept, stop = np.empty((columns, horizon + 1, episodes)), np.zeros(1)
+    columns, layout = _columns(task.outputs, task.inputs, len(std), record, regret)
+    kept = np.empty((columns.exploration.stop, horizon + 1, episodes))
+    results = np.empty(episodes), np.empty(episodes), np.empty(episodes, int), kept
+    stop = np.zeros(1)
     policy = (net.widths, int(net.bias), net.window.stacked, weights, memory)
     fixed = (task.program, *policy, keys, x0, std, horizon, gamma, regret)
-    rows = task.rows, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
+    rows = task.rows.out.stop, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
 
     def run(first: int, last: int) -> int:
         block, each, values = (aligned_zeros(count, width) for count in rows)
-        return _run(first, last, *fixed, block, each, values, totals, kept, stop)
+        return _run(first, last, *fixed, block, each, values, *results, layout, stop)
 
     per_step = task.dynamics.nanoseconds and task.dynamics.nanoseconds / 2 + net.size / 5
     if status := split(
         run,
         math.ceil(episodes / width),
         episodes * horizon * per_step,
-        blas=task.is_heavy or net.size > 2000,
+        blas=task.dynamics.uses_blas or net.size > 2000,
         stop=stop,
     ):
         raise task.explain(status)
-    return totals, kept
+    return Episodes(*results, columns)

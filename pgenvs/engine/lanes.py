@@ -1,183 +1,169 @@
 """The compiled heart of every env: start a block of lanes, and advance it one step.
 
-A block is one array (rows, lanes), with lanes innermost so that loops vectorise. The program is one flat
-array that describes the plant; `Task` writes it.
+Each routine takes the packed `Program`, a block, and a spare block, which may be the same. It returns 0, or 1 + the
+step at which a plant's function failed.
 """
 
+import math
 from typing import NamedTuple
 
 from numba import types
 
 from ..checks import Array
-from ..kernels.arrays import as_whole_numbers, copy, unpack
-from ..kernels.blas import apply, each_product
-from ..kernels.elementary import clip, flush
-from ..kernels.jit import FLAT, ROWS, WHOLE, call, helper, inline, routine
-from ..kernels.noise import PLANT, SPREAD, START, fill_normal, uniform
-from ..plants.base import REASONS
-
-# Slots of the program.
-SIZES, PARAMETERS, MEAN, FACTOR, HALF_WIDTH, ACTION_LIMIT, ACTION_BOUND, STATE_BOUND, REGRET_MATRICES = range(9)
-# Entries of its SIZES. OBSERVE is 0 if y is x itself.
-STEP, OBSERVE, STATES, INPUTS, OUTPUTS, NOISES, ESTIMATES, PENALTY = range(8)
-# Slots of its REGRET_MATRICES.
-_ROOT_H, _ROOT_H_K, _A, _B, _MINUS_C, _ROOT_H_J, _PREDICTOR, _ESTIMATE = range(8)
-# The first rows of a block.
-KEY, TIME, FROZEN, REGRET, FIXED_ROWS = range(5)
-# The step of a lane that waits for `start`.
-UNBORN = -1
+from ..kernels.arrays import clip, flush
+from ..kernels.blas import apply
+from ..kernels.intrinsics import FLAT, ROWS, as_whole_numbers, call, flat, part, unpack
+from ..kernels.jit import helper, inline, routine
+from ..kernels.noise import PARAMETERS, PLANT, SPREAD, START, fill_normal, fill_pair, uniform
+from ..kernels.table import Entry
+from .layouts import DIVERGED, RUNNING, TERMINATED, UNBORN, Program
 
 
 class Lanes(NamedTuple):
-    """Views of a block. `out` is the next state, the cost, and scratch."""
+    """Views of a block, as `Rows` describes them."""
 
     keys: Array
     steps: Array
-    frozen: Array
-    regret: Array
+    status: Array
+    p: Array
     x: Array
     y: Array
     z: Array
-    estimate: Array
+    memory: Array
     u: Array
+    regret: Array
     out: Array
 
 
-_LANES = types.NamedTuple([WHOLE, WHOLE, FLAT, *[ROWS] * 7], Lanes)
-
-
 @inline
-def lanes_of(program: Array, block: Array, spare: Array) -> Lanes:
+def lanes_of(packed: Array, block: Array, spare: Array) -> Lanes:
     """Split a block. What does not outlive a step comes from `spare`, which thus stays in the cache."""
-    sizes = unpack(program, SIZES)
-    y = FIXED_ROWS + int(sizes[STATES])
-    z = y + int(sizes[OUTPUTS])
-    estimate = z + int(sizes[NOISES])
-    u = estimate + int(sizes[ESTIMATES])
-    out = u + int(sizes[INPUTS])
+    rows = unpack(packed, Program).rows
     return Lanes(
-        as_whole_numbers(block[KEY]),
-        as_whole_numbers(block[TIME]),
-        block[FROZEN],
-        spare[REGRET : REGRET + 1],
-        block[FIXED_ROWS:y],
-        block[y:z] if sizes[OBSERVE] else block[FIXED_ROWS:y],
-        block[z:estimate],
-        block[estimate:u],
-        spare[u:out],
-        spare[out:],
+        as_whole_numbers(part(block, rows.key)),
+        as_whole_numbers(part(block, rows.step)),
+        flat(part(block, rows.status)),
+        part(block, rows.p),
+        part(block, rows.x),
+        part(block, rows.y),
+        part(block, rows.z),
+        part(block, rows.memory),
+        part(spare, rows.u),
+        part(spare, rows.regret),
+        part(spare, rows.out),
     )
 
 
 @inline
-def _failure(status: int, v: Lanes) -> int:
-    """Swap the lane in a plant's status for that lane's step."""
-    return status % REASONS + REASONS * int(v.steps[status // REASONS])
+def _has_gaps(function: Entry, v: Lanes, out: Array) -> bool:
+    """Call one of the plant's functions, if it has that one, and say whether some result is not finite."""
+    return function.address != 0 and call(function.address, function.data, v.p, v.x, v.u, v.z, out) != 0
 
 
-@helper
-def _observe(program: Array, v: Lanes) -> int:
-    if len(v.z):
-        fill_normal(v.keys, v.steps, PLANT, v.z)
-    sensor = int(unpack(program, SIZES)[OBSERVE])
-    status = call(sensor, unpack(program, PARAMETERS), v.x, v.u, v.z, v.y) if sensor else 0
-    return _failure(status, v) if status else 0
+@routine(FLAT, ROWS, ROWS, types.int64, ROWS, types.int64)
+def _ask_python(packed: Array, block: Array, spare: Array, address: int, out: Array, only_running: bool) -> int:
+    """Have Python redo the lanes for which compiled code had no answer. It leaves NaN if it has none either."""
+    v = lanes_of(packed, block, spare)
+    for r in range(len(out) if only_running else 0):
+        for i in range(len(v.keys)):
+            out[r, i] = out[r, i] if v.status[i] == RUNNING else 0.0
+    call(address, v.status, v.p, v.x, v.u, v.z, out)
+    for i in range(len(v.keys)):
+        if math.isnan(out[0, i]):
+            return 1 + int(v.steps[i])
+    return 0
 
 
-@routine(FLAT, _LANES, ROWS, types.int64)
-def start(program: Array, v: Lanes, x0: Array, offset: int) -> int:
+@routine(FLAT, ROWS, ROWS)
+def _observe(packed: Array, block: Array, spare: Array) -> int:
+    """Draw this step's noise, and measure."""
+    program, v = unpack(packed, Program), lanes_of(packed, block, spare)
+    for k in range(len(program.noise_pairs)):
+        fill_pair(v.keys, v.steps, PLANT, int(program.noise_pairs[k]), v.z)
+    if _has_gaps(program.sense, v, v.y):
+        return _ask_python(packed, block, spare, program.sense.in_python, v.y, False)
+    return 0
+
+
+@routine(FLAT, ROWS, ROWS, ROWS, types.int64)
+def start(packed: Array, block: Array, spare: Array, x0: Array, offset: int) -> int:
     """Begin an episode in each UNBORN lane: from its key, or from row offset + lane of x0 if that has rows."""
+    program, v = unpack(packed, Program), lanes_of(packed, block, spare)
     n, width = v.x.shape
-    drawn, normals = v.out[:n], v.out[n : 2 * n]
-    mean, half_width, factor = unpack(program, MEAN), unpack(program, HALF_WIDTH), unpack(program, FACTOR)
-    if len(factor) and not len(x0):
-        fill_normal(v.keys, v.steps, START, normals)
-    apply(factor, normals, drawn, 0.0)
+    for r in range(len(v.p)):
+        low, high = program.parameter_low[r], program.parameter_high[r]
+        for i in range(width):
+            v.p[r, i] = low + (high - low) * uniform(v.keys[i], PARAMETERS, r)
+    box, gaussian = v.out[: 2 * n], v.out[2 * n : 3 * n]
+    if len(program.start_factor) and not len(x0):
+        fill_normal(v.keys, v.steps, START, box[:n])
+    apply(program.start_factor, box[:n], gaussian, 0.0)
+    own_box = program.start_box.address != 0
+    if _has_gaps(program.start_box, v, box) and _ask_python(
+        packed, block, spare, program.start_box.in_python, box, False
+    ):
+        return 1
     for r in range(n):
         for i in range(width):
             if len(x0):
-                drawn[r, i] = x0[min(offset + i, len(x0) - 1), r]
+                drawn = x0[min(offset + i, len(x0) - 1), r]
             else:
-                drawn[r, i] += mean[r] + half_width[r] * (2 * uniform(v.keys[i], SPREAD, r) - 1)
-            v.x[r, i] = drawn[r, i] if v.steps[i] == UNBORN else v.x[r, i]
+                mean = box[r, i] if own_box else program.start_mean[r]
+                half_width = box[n + r, i] if own_box else program.start_half_width[r]
+                drawn = gaussian[r, i] + (mean + half_width * (2 * uniform(v.keys[i], SPREAD, r) - 1))
+            v.x[r, i] = drawn if v.steps[i] == UNBORN else v.x[r, i]
     for i in range(width):
         if v.steps[i] == UNBORN:
-            v.steps[i], v.frozen[i] = 0, 0.0
-            for r in range(len(v.estimate)):
-                v.estimate[r, i] = unpack(unpack(program, REGRET_MATRICES), _ESTIMATE)[r]
-    return _observe(program, v)
+            v.steps[i] = 0
+            v.status[i] = RUNNING
+            for r in range(len(v.memory)):
+                v.memory[r, i] = program.first_memory[r]
+    return _observe(packed, block, spare)
 
 
 @helper
-def _add_scheduled(table: Array, steps: Array, X: Array, out: Array) -> None:
-    """Add table[step]·X to out, where each lane has its own step and the last matrix holds."""
-    rows, columns = len(out), len(X)
-    length = len(table) // (rows * columns)
-    if length == 1:
-        apply(table, X, out, 1.0)
-        return
-    for i in range(len(steps)):
-        first = min(steps[i], length - 1) * rows * columns
-        for r in range(rows):
-            total = out[r, i]
-            for k in range(columns):
-                total += table[first + r * columns + k] * X[k, i]
-            out[r, i] = total
-
-
-@routine(FLAT, _LANES)
-def _regret(matrices: Array, v: Lanes) -> int:
-    """Regret = ‖√H·(u + K·x̂ + J·e)‖², where x̂ is the state or else the Kalman prediction."""
-    m, p, k = len(v.u), len(v.y), len(v.estimate)
-    miss, innovation, following = v.out[:m], v.out[m : m + p], v.out[m + p : m + p + k]
-    apply(unpack(matrices, _ROOT_H), v.u, miss, 0.0)
-    apply(unpack(matrices, _ROOT_H_K), v.estimate if k else v.x, miss, 1.0)
-    if k:
-        copy(v.y, innovation)
-        apply(unpack(matrices, _MINUS_C), v.estimate, innovation, 1.0)
-        _add_scheduled(unpack(matrices, _ROOT_H_J), v.steps, innovation, miss)
-        apply(unpack(matrices, _A), v.estimate, following, 0.0)
-        apply(unpack(matrices, _B), v.u, following, 1.0)
-        _add_scheduled(unpack(matrices, _PREDICTOR), v.steps, innovation, following)
-        for i in range(following.size):
-            v.estimate.flat[i] = flush(following.flat[i])
-    return each_product(miss, miss, v.regret, 0.0)
-
-
-@helper
-def _freeze_beyond(bounds: Array, X: Array, frozen: Array) -> None:
+def _diverge_beyond(bounds: Array, X: Array, status: Array) -> None:
     for r in range(len(bounds)):
         bound = bounds[r]
-        for i in range(len(frozen)):
-            frozen[i] = frozen[i] if abs(X[r, i]) <= bound else 1.0
+        for i in range(len(status)):
+            status[i] = status[i] if abs(X[r, i]) <= bound else max(status[i], DIVERGED)
 
 
-@routine(FLAT, _LANES, types.int64)
-def advance(program: Array, v: Lanes, regret: bool) -> int:
-    """Apply v.u, leaving the cost in v.out[states]. A lane that leaves its bounds freezes and pays the penalty."""
-    sizes, limits = unpack(program, SIZES), unpack(program, ACTION_LIMIT)
-    (n, width), penalty = v.x.shape, sizes[PENALTY]
-    _freeze_beyond(unpack(program, ACTION_BOUND), v.u, v.frozen)
-    for r in range(len(limits)):
-        limit = limits[r]
+@routine(FLAT, ROWS, ROWS, types.int64)
+def advance(packed: Array, block: Array, spare: Array, regret: bool) -> int:
+    """Apply v.u, and leave the cost in v.out[states]. Only running lanes move."""
+    program, v = unpack(packed, Program), lanes_of(packed, block, spare)
+    n, width = v.x.shape
+    _diverge_beyond(program.action_bound, v.u, v.status)
+    for r in range(len(program.action_low)):
+        low, high = program.action_low[r], program.action_high[r]
         for i in range(width):
-            v.u[r, i] = clip(v.u[r, i], -limit, limit)
-    if len(limits):  # A user's functions must not be asked about lanes that have run away.
-        copy(v.frozen, v.out[n])
+            v.u[r, i] = clip(v.u[r, i], low, high)
     if regret:
-        _regret(unpack(program, REGRET_MATRICES), v)
-    status = call(int(sizes[STEP]), unpack(program, PARAMETERS), v.x, v.u, v.z, v.out)
-    if status:
-        return _failure(status, v)
-    _freeze_beyond(unpack(program, STATE_BOUND), v.out, v.frozen)
+        call(program.regret.address, program.regret.data, v.p, v.x, v.u, v.y, v.regret, v.steps, v.memory, v.out)
+    if _has_gaps(program.step, v, v.out):
+        failure = _ask_python(packed, block, spare, program.step.in_python, v.out, True)
+        if failure:
+            return failure
+    _diverge_beyond(program.state_bound, v.out, v.status)
     for r in range(n):
         for i in range(width):
             kept, moved = v.x[r, i], flush(v.out[r, i])
-            v.x[r, i] = kept if v.frozen[i] else moved
+            v.x[r, i] = moved if v.status[i] == RUNNING else kept
     for i in range(width):
-        cost = v.out[n, i]
-        v.out[n, i] = penalty if v.frozen[i] else cost
-        v.steps[i] += 1
+        cost, stopped = v.out[n, i], program.penalty if v.status[i] == DIVERGED else 0.0
+        v.out[n, i] = cost if v.status[i] == RUNNING else stopped
+        v.steps[i] += v.status[i] != TERMINATED
     for i in range(width if regret else 0):
-        v.regret[0, i] = penalty if v.frozen[i] else v.regret[0, i]
-    return _observe(program, v)
+        found = v.regret[0, i]
+        v.regret[0, i] = found if v.status[i] == RUNNING else v.out[n, i]
+    if program.terminates.address:
+        if _has_gaps(program.terminates, v, v.out):
+            failure = _ask_python(packed, block, spare, program.terminates.in_python, v.out[:1], True)
+            if failure:
+                return failure
+        for i in range(width):
+            ends = (v.out[0, i] != 0) & (v.status[i] == RUNNING)
+            v.out[n, i] += program.termination_cost * ends
+            v.status[i] += TERMINATED * ends
+    return _observe(packed, block, spare)

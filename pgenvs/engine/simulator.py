@@ -4,13 +4,17 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from ..checks import Array
-from ..kernels.arrays import aligned_zeros, copy
-from ..kernels.jit import helper, kernel
+from ..kernels.arrays import aligned_zeros
+from ..kernels.intrinsics import FLAT, ROWS, copy, part, unpack
+from ..kernels.jit import helper, inline, kernel, routine
 from ..kernels.noise import NEXT_EPISODE, bits
 from ..kernels.threads import split
-from .lanes import FIXED_ROWS, KEY, TIME, UNBORN, Lanes, advance, lanes_of, start
+from ..sensors.base import Moment
+from .lanes import advance, lanes_of, start
+from .layouts import UNBORN, Program
 from .task import Task
 
 NOT_FINITE = -1
@@ -27,22 +31,32 @@ def _to_rows(block: Array, used: int, out: Array) -> None:
         out[np.uint64(i * rows + rows - 1)] = block[rows - 1, i]
 
 
-@helper
-def _report(v: Lanes, offset: int, lanes: int, stepped: bool, out: Array) -> None:
-    """Write a block's part of [observations, states, rewards, regrets, frozen], each with lanes first."""
-    n, p, used = len(v.x), len(v.y), min(len(v.keys), lanes - offset)
-    _to_rows(v.y, used, out[offset * p :])
-    states = out[lanes * p + offset * n : lanes * p + (offset + used) * n]
+@inline
+def _span(span: slice, lanes: int, first: int, last: int) -> slice:
+    """Return the entries of lanes first..last in one part of the results."""
+    size = span.stop - span.start
+    return slice(lanes * span.start + first * size, lanes * span.start + last * size)
+
+
+@routine(FLAT, ROWS, ROWS, types.int64, types.int64, types.int64, FLAT)
+def _report(program: Array, block: Array, spare: Array, first: int, lanes: int, stepped: bool, out: Array) -> int:
+    """Write the results of a block, whose lanes begin at `first`."""
+    v = lanes_of(program, block, spare)
+    results, last = unpack(program, Program).results, min(first + len(v.keys), lanes)
+    observations = part(out, _span(results.observations, lanes, first, last))
+    states = part(out, _span(results.states, lanes, first, last))
+    _to_rows(v.y, last - first, observations)
     if v.y.ctypes.data == v.x.ctypes.data:
-        copy(out[offset * p :], states)
+        copy(observations, states)
     else:
-        _to_rows(v.x, used, states)
-    reward = out[lanes * (p + n) + offset :]
-    regret, frozen = reward[lanes:], reward[2 * lanes :]
-    for i in range(used):
-        reward[i] = 0.0 - v.out[n, i] if stepped else 0.0
-        regret[i] = v.regret[0, i] if stepped else 0.0
-        frozen[i] = v.frozen[i]
+        _to_rows(v.x, last - first, states)
+    rewards = part(out, _span(results.rewards, lanes, first, last))
+    regrets = part(out, _span(results.regrets, lanes, first, last))
+    for i in range(last - first):
+        rewards[i] = 0.0 - v.out[len(v.x), i] if stepped else 0.0
+        regrets[i] = v.regret[0, i] if stepped else 0.0
+    copy(v.status, part(out, _span(results.statuses, lanes, first, last)))
+    return 0
 
 
 @kernel
@@ -50,16 +64,17 @@ def restart(program: Array, blocks: Array, lanes: int, mask: Array, keys: Array,
     """Begin new episodes where `mask` says, or everywhere. Without `keys`, each lane's key follows from its last."""
     width = blocks.shape[2]
     for b in range(len(blocks)):
-        v = lanes_of(program, blocks[b], blocks[0])
+        block, spare = blocks[b], blocks[0]
+        v = lanes_of(program, block, spare)
         for i in range(width):
             lane = min(b * width + i, lanes - 1)  # Spare lanes of the last block mirror the last real one.
             if len(mask) == 0 or mask[lane]:
                 v.keys[i] = keys[lane] if len(keys) else np.int64(bits(v.keys[i], NEXT_EPISODE, 0))
                 v.steps[i] = UNBORN
-        status = start(program, v, x0, b * width)
+        status = start(program, block, spare, x0, b * width)
         if status:
             return status
-        _report(v, b * width, lanes, len(blocks) < 0, out)
+        _report(program, block, spare, b * width, lanes, False, out)
     return 0
 
 
@@ -73,28 +88,29 @@ def step(first: int, last: int, program: Array, blocks: Array, actions: Array, r
         return NOT_FINITE
     (lanes, m), width = actions.shape, blocks.shape[2]
     for b in range(first, last):
-        v = lanes_of(program, blocks[b], blocks[first])
+        block, spare = blocks[b], blocks[first]
+        v = lanes_of(program, block, spare)
         mine, used = actions[b * width :], min(width, lanes - b * width)
         for r in range(m):
             for i in range(used):
                 v.u[r, i] = mine[i, r]
             for i in range(used, width):
                 v.u[r, np.uint64(i)] = mine[used - 1, r]
-        status = advance(program, v, regret)
+        status = advance(program, block, spare, regret)
         if status:
             return status
-        _report(v, b * width, lanes, last > first, out)
+        _report(program, block, spare, b * width, lanes, True, out)
     return 0
 
 
 class Report(NamedTuple):
-    """What each lane shows after a reset or a step. The arrays are fresh."""
+    """What each lane shows after a reset or a step, as `Results` lays it out. The arrays are fresh."""
 
     observations: Array
     states: Array
     rewards: Array
     regrets: Array
-    diverged: Array
+    statuses: Array
 
 
 def block_width(lanes: int, widest: int = 128) -> int:
@@ -104,24 +120,35 @@ def block_width(lanes: int, widest: int = 128) -> int:
 
 
 class Simulator:
-    """The state of some lanes of one task."""
+    """The state of some lanes of one task.
+
+    Attributes:
+        parameters: (lanes, drawn) What each lane's episode drew. Each start replaces the array.
+        size: That of the flat results.
+    """
 
     def __init__(self, task: Task, lanes: int, regret: bool) -> None:
-        self.task, self.lanes, self.regret = task, lanes, regret and task.has_regret
+        self.task = task
+        self.lanes = lanes
+        self.regret = regret and task.truth.regret is not None
         width = block_width(lanes)
-        self.blocks = aligned_zeros(math.ceil(lanes / width), task.rows, width)
+        self.blocks = aligned_zeros(math.ceil(lanes / width), task.rows.out.stop, width)
         self.actions = np.zeros((lanes, task.inputs))
-        self.size = lanes * (task.outputs + task.states + 3)
+        self.parameters = np.zeros((lanes, len(task.dynamics.ranges)))
+        self._parts = [slice(lanes * span.start, lanes * span.stop) for span in task.results]
+        self.size = self._parts[-1].stop
+
+    def _by_lane(self, rows: slice) -> Array:
+        return np.concatenate(self.blocks[:, rows].transpose(0, 2, 1))[: self.lanes].copy()
 
     def clock(self) -> tuple[Array, Array]:
         """Return each lane's episode key and step."""
-        keys, steps = self.blocks[:, KEY : TIME + 1].view(np.int64).transpose(1, 0, 2).copy().reshape(2, -1)
-        return keys[: self.lanes], steps[: self.lanes]
+        rows, whole = self.task.rows, self.blocks.view(np.int64)
+        return whole[:, rows.key.start].flatten()[: self.lanes], whole[:, rows.step.start].flatten()[: self.lanes]
 
-    def states(self) -> Array:
-        """Return each lane's state."""
-        x = self.blocks[:, FIXED_ROWS : FIXED_ROWS + self.task.states]
-        return np.concatenate(x.transpose(0, 2, 1))[: self.lanes].copy()
+    def moment(self, states: Array | None = None) -> Moment:
+        """Return what sensors need to know of each lane. Giving the states saves gathering them."""
+        return Moment(self._by_lane(self.task.rows.x) if states is None else states, self.parameters, *self.clock())
 
     def restart(self, keys: Array | None = None, mask: Array | None = None, x0: Any = None) -> Array:
         """Begin new episodes, and return the flat results that `report` splits."""
@@ -129,6 +156,8 @@ class Simulator:
         chosen = _EVERY_LANE if mask is None else mask, _NO_KEYS if keys is None else keys
         if status := restart(self.task.program, self.blocks, self.lanes, *chosen, starts, out):
             self.fail(status)
+        if self.parameters.size:
+            self.parameters = self._by_lane(self.task.rows.p)
         return out
 
     def step(self, actions: Any, name: str = "actions") -> Array:
@@ -139,7 +168,7 @@ class Simulator:
         out = np.empty(self.size)
         arguments = task.program, self.blocks, self.actions, self.regret, out
         nanoseconds = self.lanes * (task.dynamics.nanoseconds + 5 * bool(task.dynamics.nanoseconds))
-        if status := split(step, len(self.blocks), nanoseconds, *arguments, blas=task.is_heavy):
+        if status := split(step, len(self.blocks), nanoseconds, *arguments, blas=task.dynamics.uses_blas):
             self.fail(status, name)
         return out
 
@@ -165,12 +194,8 @@ class Simulator:
 
     def report(self, out: Array) -> Report:
         """Split flat results."""
-        lanes = self.lanes
-        states, rewards = lanes * self.task.outputs, self.size - 3 * lanes
+        observations, states, rewards, regrets, statuses = self._parts
+        shape = self.lanes, -1
         return Report(
-            out[:states].reshape(lanes, -1),
-            out[states:rewards].reshape(lanes, -1),
-            out[rewards : rewards + lanes],
-            out[rewards + lanes : rewards + 2 * lanes],
-            out[rewards + 2 * lanes :].astype(bool),
+            out[observations].reshape(shape), out[states].reshape(shape), out[rewards], out[regrets], out[statuses]
         )

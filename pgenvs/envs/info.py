@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..engine.task import Task
 from ..oracles.controllers import CONTROLLERS, DynamicController, HistoryController, TimeVaryingGain, as_feedback
 from ..oracles.riccati import NoOptimumError
+from ..oracles.truth import Truth
 
 # Above so many states, those of a controller included, the keys are by default only in the `info` of `reset`.
 _STEP_SIZE_LIMIT = 32
@@ -25,10 +25,12 @@ class OracleInfo:
         values: The keys, for one gain or with a leading axis of lanes.
     """
 
-    def __init__(self, task: Task, mode: str | None, K: Any, lanes: int | None = None) -> None:
-        self._task, self._lanes, self._history = task, lanes, 1
+    def __init__(self, truth: Truth, mode: str | None, K: Any, lanes: int | None = None) -> None:
+        self._truth = truth
+        self._lanes = lanes
+        self._history = 1
         self._mode = None if mode is None else checks.choice("oracle", mode, ("step", "reset", "off"))
-        self.on_reset = self._mode != "off" and task.oracle is not None
+        self.on_reset = self._mode != "off" and truth.oracle is not None
         self.on_step = self.per_lane = False
         self.values: dict[str, Any] = {}
         self.settings: dict[str, Any] = {"K": K, "action_std": 0.0, "horizon": None}
@@ -37,19 +39,20 @@ class OracleInfo:
 
     def stack_history(self, length: int) -> None:
         """From now on, read a plain matrix as a gain on the last `length` measurements."""
-        if self._task.is_linear:
+        if self._truth.oracle is not None and self._truth.is_linear:
+            plant = self._truth.oracle.plant
             K, self._history = self.settings["K"], length
-            if self._task.states + length * self._task.outputs > _UNASKED_LIMIT and not np.any(K):
+            if plant.states + length * plant.outputs > _UNASKED_LIMIT and not np.any(K):
                 self.settings["K"] = HistoryController(K, 1)
                 self.on_step &= self._mode == "step"
                 return
             if isinstance(K, np.ndarray):
-                K = np.concatenate([K, np.zeros((*K.shape[:-1], length * self._task.outputs - K.shape[-1]))], axis=-1)
+                K = np.concatenate([K, np.zeros((*K.shape[:-1], length * plant.outputs - K.shape[-1]))], axis=-1)
             self.set(K=K)
 
     def set(self, **changes: Any) -> None:
         """Change some of K, action_std and horizon. If they are refused, nothing changes."""
-        oracle, settings = self._task.oracle, self.settings | changes
+        oracle, settings = self._truth.oracle, self.settings | changes
         if oracle is None:
             raise ValueError("This env has no oracle, so it takes no K, action_std or horizon.")
         plant, K = oracle.plant, settings["K"]
@@ -70,7 +73,7 @@ class OracleInfo:
             values |= {"grad_C": r.grad_C.block if dynamic else r.grad_C, "stable": np.array(r.stable)}
             with contextlib.suppress(NoOptimumError):  # Not even the infimum is known.
                 values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
-            prefix = "" if self._task.is_linear else "local_"
+            prefix = "" if self._truth.is_linear else "local_"
             self.values = {prefix + key: value for key, value in values.items()}
             self._arrays = [(key, value) for key, value in self.values.items() if isinstance(value, np.ndarray)]
             self._layouts = [(key, v.shape, v.dtype, (0, *v.strides)) for key, v in self.values.items()]

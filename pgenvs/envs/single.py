@@ -7,10 +7,11 @@ import gymnasium as gym
 import numpy as np
 
 from ..checks import Array
+from ..engine.layouts import DIVERGED, RUNNING, TERMINATED
 from ..engine.simulator import step
 from ..kernels.jit import unchecked
 from ..kernels.noise import episode_keys
-from .common import METADATA, Common
+from .base import METADATA, EnvBase
 
 # Vector envs and TorchRL batch 0-d arrays rightly, but not NumPy's bool scalars.
 _FALSE, _TRUE = np.array(False), np.array(True)
@@ -22,11 +23,11 @@ def _unchecked_step() -> Any:
     return unchecked(step, 0, 0, flat, cube, square, True, flat)
 
 
-class PlantEnv(Common, gym.Env[Array, Array]):
+class PlantEnv(EnvBase, gym.Env[Array, Array]):
     """One lane of a plant. `gym.make` passes its keywords here.
 
     Args:
-        problem: The name in the id, such as "LQR".
+        problem: The name in the id, such as "LQR", or a subclass of `NonlinearPlant`.
         render_mode: "rgb_array" or "human".
         options: `K` (the gain that `info` describes), `oracle` ("step", "reset" or "off": when its keys are
             in `info`), and the plant's arguments. Linear envs also take `plant`, `dt` and `action_bound`.
@@ -34,11 +35,12 @@ class PlantEnv(Common, gym.Env[Array, Array]):
 
     metadata = METADATA
 
-    def __init__(self, problem: str = "LQR", render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, problem: Any = "LQR", render_mode: str | None = None, **options: Any) -> None:
         self._build(problem, None, render_mode, options)
-        self.observation_space, self.action_space = self.task.spaces()
+        self.observation_space, self.action_space = self._spaces()
         self._action_shape = (self.task.inputs,)
-        self._seen, self._state = slice(self.task.outputs), slice(self.task.outputs, -3)
+        self._seen, self._state, *numbers = self.task.results
+        self._reward, self._regret, self._status = (span.start for span in numbers)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """Start an episode. `options` takes `x0` for this episode, and the arguments of `set_gain`."""
@@ -50,10 +52,10 @@ class PlantEnv(Common, gym.Env[Array, Array]):
         seed = self._fresh_seed(seed)
         keys = self.planned_keys if self.planned_keys is not None or seed is None else episode_keys(seed)
         out = self.simulator.restart(keys, x0=x0)
-        return out[self._seen], self._info(out, self.oracle_info.on_reset)
+        return out[self._seen], self._info(out, self.oracle_info.on_reset, RUNNING)
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        """Apply an action. The episode never terminates; the time limit truncates it."""
+        """Apply an action. Unless the plant has a condition for it, the episode never terminates."""
         simulator, task = self.simulator, self.task
         if self._keyed_from is None:
             raise gym.error.ResetNeeded("Call env.reset() before env.step().")
@@ -63,25 +65,29 @@ class PlantEnv(Common, gym.Env[Array, Array]):
         else:
             simulator.load(action, "action", self._action_shape)
         out = np.empty(simulator.size)
-        if status := _unchecked_step()(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
-            simulator.fail(status, "action")
+        if failure := _unchecked_step()(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
+            simulator.fail(failure, "action")
         task.simulated += 1
-        return out[self._seen], out.item(-3), False, False, self._info(out, self.oracle_info.on_step)
+        status = out.item(self._status)
+        info = self._info(out, self.oracle_info.on_step, status)
+        return out[self._seen], out.item(self._reward), status == TERMINATED, False, info
 
-    def _info(self, out: Array, with_oracle: bool) -> dict[str, Any]:
+    def _info(self, out: Array, with_oracle: bool, status: float) -> dict[str, Any]:
         info = self.oracle_info.single() if with_oracle else {}
         if self.simulator.regret:
-            info["regret"] = out[-2]
+            info["regret"] = out[self._regret]
         info["state"] = out[self._state]
-        info["diverged"] = (_TRUE if out.item(-1) else _FALSE).copy()
+        info["diverged"] = (_TRUE if status == DIVERGED else _FALSE).copy()
+        if self._drawn:
+            info["parameters"] = dict(zip(self._drawn, self.simulator.parameters[0], strict=True))
         if self.render_mode == "human":
-            self._show()
+            self.viewer.show(self.simulator.moment())
         return info
 
     def render(self) -> Any:
         """Return an RGB frame in "rgb_array" mode. In "human" mode every step draws itself."""
-        return self._frames()[0] if self.render_mode == "rgb_array" else None
+        return self.viewer.frames(self.simulator.moment())[0] if self.render_mode == "rgb_array" else None
 
     def close(self) -> None:
         """Close the window, if there is one."""
-        self._close_window()
+        self.viewer.close()

@@ -10,11 +10,11 @@ from gymnasium.vector.utils import batch_space
 
 from .. import checks
 from ..checks import Array
+from ..engine.layouts import DIVERGED, TERMINATED
 from ..engine.simulator import Report
-from ..engine.task import Task
 from ..kernels.noise import checked_seed, episode_keys, next_keys
 from ..sensors.base import Moment
-from .common import METADATA, Common
+from .base import METADATA, EnvBase
 
 _NEVER = 2**62
 
@@ -24,11 +24,11 @@ def _mask_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(f"_{key}" for key in keys)
 
 
-class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
+class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
     """Many lanes of a plant. `gym.make_vec` passes its keywords here.
 
     Args:
-        problem: The name in the id, such as "LQR", or the task of an existing env.
+        problem: The name in the id, such as "LQR"; a subclass of `NonlinearPlant`; or the task of an existing env.
         num_envs: The number of lanes.
         max_episode_steps: When episodes are truncated; -1 or None for never.
         autoreset_mode: An `AutoresetMode`, or its value.
@@ -43,7 +43,7 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
 
     def __init__(
         self,
-        problem: str | Task = "LQR",
+        problem: Any = "LQR",
         num_envs: int = 1,
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
@@ -59,11 +59,12 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
         )
         self._build(problem, self.num_envs, render_mode, options)
         self.metadata["autoreset_mode"] = self.autoreset_mode
-        self.single_observation_space, self.single_action_space = self.task.spaces()
+        self.single_observation_space, self.single_action_space = self._spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.final: Moment
         self._everywhere = np.ones(self.num_envs, bool)
+        self._terminates = self.task.dynamics.terminates is not None
         self._finished: Array | None = None
         self._calm = 0  # How many steps can be taken before some lane is truncated.
 
@@ -112,46 +113,58 @@ class PlantVectorEnv(Common, VectorEnv[Array, Array, Array]):
         if finished is not None and mode is AutoresetMode.DISABLED:
             raise gym.error.ResetNeeded('Some lanes have finished. Call reset(options={"reset_mask": done}).')
         report = simulator.report(simulator.step(actions))
-        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         self._calm -= 1
         if finished is not None:
             report.rewards[finished] = report.regrets[finished] = 0
             report = self._restart(finished)._replace(rewards=report.rewards, regrets=report.regrets)
+        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        if self._terminates:
+            terminated = report.statuses == TERMINATED
         if self._calm < 0:
-            keys, steps = simulator.clock()
-            truncated = steps >= (self.max_episode_steps or _NEVER)
+            truncated = simulator.clock()[1] >= (self.max_episode_steps or _NEVER)
         info, observations = self._info(report, self.oracle_info.on_step), report.observations
-        if self._calm < 0 and truncated.any():
+        if (self._calm < 0 or self._terminates) and (done := terminated | truncated).any():
             if mode is AutoresetMode.SAME_STEP:
-                self.final = Moment(report.states, keys, steps)
-                after = self._restart(truncated)._replace(regrets=np.where(truncated, 0.0, report.regrets))
-                final = {key: truncated.copy() if key[0] == "_" else value for key, value in info.items()}
-                info = self._info(after, self.oracle_info.on_step)
-                info |= {"final_obs": per_lane(observations[truncated], truncated), "final_info": final}
-                info |= {"_final_obs": truncated.copy(), "_final_info": truncated.copy()}
-                observations = after.observations
+                observations, info = self._restart_at_once(done, report, info)
             else:
-                self._finished = truncated.copy()
+                self._finished = done
         return observations, report.rewards, terminated, truncated, info
+
+    def _restart_at_once(self, done: Array, report: Report, info: dict[str, Any]) -> tuple[Array, dict[str, Any]]:
+        """Return the observations and `info` of new episodes in these lanes, with the last of the old ones inside."""
+        self.final = self.simulator.moment(report.states)
+        after = self._restart(done)._replace(regrets=np.where(done, 0.0, report.regrets))
+        final = {"final_obs": per_lane(report.observations[done], done), "final_info": _only(info, done)}
+        masks = {"_final_obs": done.copy(), "_final_info": done.copy()}
+        return after.observations, self._info(after, self.oracle_info.on_step) | final | masks
 
     def _info(self, report: Report, with_oracle: bool, lanes: Array | None = None) -> dict[str, Any]:
         info = self.oracle_info.batched(self.num_envs) if with_oracle else {}
         if self.simulator.regret:
             info["regret"] = report.regrets
-        info["state"], info["diverged"] = report.states, report.diverged
+        info["state"], info["diverged"] = report.states, report.statuses == DIVERGED
         present = (self._everywhere if lanes is None else lanes).copy()
+        if self._drawn:
+            drawn = dict(zip(self._drawn, self.simulator.parameters.T.copy(), strict=True))
+            info["parameters"] = drawn | dict.fromkeys(_mask_keys(self._drawn), present)
         info.update(dict.fromkeys(_mask_keys(tuple(info)), present))
         if self.render_mode == "human":
-            self._show()
+            self.viewer.show(self.simulator.moment())
         return info
 
     def render(self) -> Any:
         """Return an RGB frame per lane in "rgb_array" mode."""
-        return tuple(self._frames()) if self.render_mode == "rgb_array" else None
+        return tuple(self.viewer.frames(self.simulator.moment())) if self.render_mode == "rgb_array" else None
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close the window, if there is one."""
-        self._close_window()
+        self.viewer.close()
+
+
+def _only(info: dict[str, Any], lanes: Array) -> dict[str, Any]:
+    """Return `info` with masks that mark these lanes."""
+    masked = {key: _only(value, lanes) if isinstance(value, dict) else value for key, value in info.items()}
+    return masked | {key: lanes.copy() for key in info if key[0] == "_"}
 
 
 def per_lane(rows: Array, mask: Array) -> Array:

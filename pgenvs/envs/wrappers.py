@@ -15,13 +15,13 @@ from ..sensors.camera import Camera
 from ..sensors.history import History
 from ..sensors.lidar import Lidar
 from ..sensors.raster import FACTORS
-from .common import METADATA, Common
+from .base import METADATA, EnvBase
 from .single import PlantEnv
 from .vector import PlantVectorEnv, per_lane
 
 
-def _base(env: Any) -> Common:
-    if not isinstance(env.unwrapped, Common):
+def _base(env: Any) -> EnvBase:
+    if not isinstance(env.unwrapped, EnvBase):
         raise ValueError(
             f"This wrapper needs a pgenvs env or native vector env; got {env.unwrapped}. "
             "Inside SyncVectorEnv or AsyncVectorEnv, wrap each single env."
@@ -44,7 +44,7 @@ class SensorVectorWrapper(VectorWrapper):
         self._last: Array | None = None
 
     def _read(self, observations: Array, info: dict[str, Any]) -> Array:
-        return self.sensor.read(observations, Moment(info["state"], *self._simulator.clock()), self._last)
+        return self.sensor.read(observations, self._simulator.moment(info["state"]), self._last)
 
     def _keep(self, reading: Array) -> Array:
         self._last = reading.copy() if self.sensor.remembers else None
@@ -93,7 +93,7 @@ class SensorWrapper(gym.Wrapper[Array, Array, Array, Array], gym.utils.RecordCon
         raise NotImplementedError
 
     def _read(self, observation: Array, info: dict[str, Any]) -> Array:
-        moment = Moment(info["state"][None], *self._simulator.clock())
+        moment = self._simulator.moment(info["state"][None])
         reading = self.sensor.read(observation[None], moment, self._last)
         self._last = reading.copy() if self.sensor.remembers else None
         first: Array = reading[0]
@@ -130,8 +130,7 @@ class ImageObservation(SensorWrapper):
 
     @staticmethod
     def build(env: Any, size: int = 64, grey: bool = False, frames: int = 1, **weather: Any) -> Sensor:
-        task = _base(env).task
-        return Camera(task.dynamics, task.look, size, grey, frames, **weather)
+        return Camera(_base(env).task.truth.scene, size, grey, frames, **weather)
 
 
 class LidarObservation(SensorWrapper):
@@ -147,8 +146,7 @@ class LidarObservation(SensorWrapper):
 
     @staticmethod
     def build(env: Any, beams: int = 64, max_range: float = 3.0, noise: float = 0.01, dropout: float = 0.01) -> Sensor:
-        task = _base(env).task
-        return Lidar(task.dynamics, task.look, beams, max_range, noise, dropout)
+        return Lidar(_base(env).task.truth.scene, beams, max_range, noise, dropout)
 
 
 class HistoryObservation(SensorWrapper):

@@ -1,35 +1,16 @@
-"""Copies and views for compiled code. Numba's own take seconds to compile, or call into its runtime."""
+"""Arrays for kernels: layouts by name, and small helpers."""
 
 import math
-from collections.abc import Sequence
+import typing
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from ..checks import Array
-from .jit import inline, intrinsic
+from .jit import inline
+from .machine_code import for_kernels
 
-
-@intrinsic
-def copy(typing: Any, source: Any, target: Any) -> Any:
-    """Fill `target` from the start of `source`. Both are C-ordered, with one dtype."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        old, new = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        )
-        cgutils.raw_memmove(builder, new.data, old.data, new.nitems, new.itemsize)
-        return context.get_dummy_value()
-
-    return (
-        (types.none(source, target), generate)
-        if source.dtype == target.dtype and source.layout == target.layout == "C"
-        else None
-    )
+sin, cos, tanh = map(for_kernels, ("sin", "cos", "tanh"))
 
 
 @inline
@@ -39,30 +20,17 @@ def fill(target: Array, value: float) -> None:
         target.flat[i] = value
 
 
-def _vector(context: Any, builder: Any, kind: Any, whole: Any, first: Any, size: Any) -> Any:
-    """Build a one-dimensional view of `size` entries of an array, from entry `first`."""
-    view = context.make_array(kind)(context, builder)
-    view.data = builder.bitcast(builder.gep(whole.data, [first]), view.data.type)
-    view.nitems, view.itemsize = size, whole.itemsize
-    view.shape, view.strides = (cgutils.pack_array(builder, [each]) for each in (size, whole.itemsize))
-    return view._getvalue()
+@inline
+def clip(x: float, low: float, high: float) -> float:
+    """Limit x to [low, high]. NaN becomes `low`."""
+    x = x if x > low else low
+    return x if x < high else high
 
 
-def _flattener(dtype: Any) -> Any:
-    def view(typing: Any, array: Any) -> Any:
-        kind = types.Array(dtype or array.dtype, 1, "C")
-
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            whole = context.make_array(array)(context, builder, arguments[0])
-            return _vector(context, builder, kind, whole, ir.IntType(64)(0), whole.nitems)
-
-        return kind(array), generate
-
-    return intrinsic(view)
-
-
-# A C-ordered array as a vector; and a float64 one as a vector of int64.
-flat, as_whole_numbers = _flattener(None), _flattener(types.int64)
+@inline
+def flush(x: float) -> float:
+    """Round a decayed state to zero before it, or its square, becomes a slow subnormal number."""
+    return 0.0 if abs(x) < 1e-100 else x
 
 
 def aligned_zeros(*shape: int) -> Array:
@@ -74,21 +42,37 @@ def aligned_zeros(*shape: int) -> Array:
     return room[first : first + len(room) - 8].reshape(shape)
 
 
-def pack(parts: Sequence[Any]) -> Array:
-    """Join arrays into one, behind a table of their starts. Each argument of a kernel costs time."""
-    vectors = [np.ravel(part) for part in parts]
-    starts = len(vectors) + 1 + np.cumsum([0] + [vector.size for vector in vectors])
-    return np.concatenate([starts, *vectors], dtype=np.float64)
+def consecutive(**lengths: int) -> dict[str, slice]:
+    """Lay out parts of these lengths one after another, and return where each is."""
+    spans, first = {}, 0
+    for name, length in lengths.items():
+        spans[name] = slice(first, first + length)
+        first += length
+    return spans
 
 
-@intrinsic
-def unpack(typing: Any, packed: Any, slot: Any) -> Any:
-    """Return the flat array that `pack` put in this slot."""
+def _leaves(values: Any) -> list[tuple[Any, Any]]:
+    hints = typing.get_type_hints(type(values)).values()
+    found = zip(hints, values, strict=True)
+    return [leaf for hint, value in found for leaf in (_leaves(value) if hasattr(hint, "_fields") else [(hint, value)])]
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        whole = context.make_array(packed)(context, builder, arguments[0])
-        entry = builder.gep(whole.data, [arguments[1]])
-        first, last = (builder.fptosi(builder.load(cgutils.gep(builder, entry, k)), ir.IntType(64)) for k in (0, 1))
-        return _vector(context, builder, packed, whole, first, builder.sub(last, first))
 
-    return packed(packed, types.int64), generate
+def pack(values: Any) -> Array:
+    """Join a named tuple into one array, from which a kernel's `unpack` gives it back: each argument costs time.
+
+    Its annotations may be int, float, slice, Array and other named tuples. Whole numbers keep all their 64 bits.
+    """
+    leaves = _leaves(values)
+    end = sum(1 if hint in (int, float) else 2 for hint, _ in leaves)
+    words: list[int] = []
+    arrays = []
+    for hint, value in leaves:
+        if hint in (int, float):
+            words.append(value if hint is int else int(np.float64(value).view(np.int64)))
+        elif hint is slice:
+            words += [value.start, value.stop]
+        else:
+            arrays.append(np.ravel(value))
+            words += [end, arrays[-1].size]
+            end += arrays[-1].size
+    return np.concatenate([np.array(words, np.int64).view(np.float64), *arrays], dtype=np.float64)

@@ -13,20 +13,20 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic as numba_intrinsic
+from numba.extending import overload
+
+from .intrinsics import by_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # "contract" alone: it allows fused multiply-add and leaves NaN, inf and the order of sums as written.
 FLAGS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
-# Kernels get their memory from the caller, which frees them from reference counting.
+# Kernels get their memory from the caller. They must not count references: the views of `intrinsics.py` own
+# nothing, and counting on them corrupts the heap.
 KERNEL_FLAGS = FLAGS | {"_nrt": False}
 
-FLAT, ROWS, WHOLE = types.float64[::1], types.float64[:, ::1], types.int64[::1]
-LANE_SIGNATURE = types.int64(FLAT, ROWS, ROWS, ROWS, ROWS)
+BLOCK_SIGNATURE = types.int64(types.CPointer(types.int64))
 
 
 @functools.cache
@@ -85,40 +85,29 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, **flags)(function))
 
 
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba's `intrinsic`, with a type."""
-    return cast(Callable[..., Any], numba_intrinsic(definition))
+def written_in(function: F) -> F:
+    """Return a plain function in the form that is written into the kernels that call it, before they compile."""
+    return cast(F, numba.njit(inline="always")(function))
+
+
+def in_kernels(original: Callable[..., Any]) -> Callable[[F], F]:
+    """Have kernels call the decorated function in place of one that would allocate."""
+
+    def decorate(function: F) -> F:
+        overload(original, jit_options=KERNEL_FLAGS, strict=False)(lambda *_: function)
+        return function
+
+    return decorate
 
 
 @functools.cache
-def _lane_function(function: Callable[..., int]) -> Any:
-    return _cached(functools.partial(numba.cfunc, LANE_SIGNATURE), function, **KERNEL_FLAGS)
+def _block_function(function: Callable[..., int]) -> Any:
+    return _cached(functools.partial(numba.cfunc, BLOCK_SIGNATURE), function, **KERNEL_FLAGS)
 
 
-def address_of(function: Any) -> int:
-    """Return where `function(parameters, x, u, z, out) -> status` lives in this process, once compiled."""
-    return int((function if hasattr(function, "address") else _lane_function(function)).address)
-
-
-def _call_c(context: Any, builder: Any, signature: Any, find: Callable[[Any], Any], arguments: Any) -> Any:
-    kind = ir.FunctionType(ir.IntType(64), [context.get_value_type(each) for each in signature.args])
-    return builder.call(find(kind), arguments)
-
-
-@intrinsic
-def call(typing: Any, address: Any, parameters: Any, x: Any, u: Any, z: Any, out: Any) -> Any:
-    """Call the lane function at `address`, from compiled code."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call_c(
-            context,
-            builder,
-            LANE_SIGNATURE,
-            lambda kind: builder.inttoptr(arguments[0], kind.as_pointer()),
-            arguments[1:],
-        )
-
-    return types.int64(types.int64, *LANE_SIGNATURE.args), generate
+def address_of(function: Callable[..., int]) -> int:
+    """Compile a block function (see `table.py`), and return where it lives in this process."""
+    return int(_block_function(function).address)
 
 
 def routine(*argument_types: Any) -> Callable[[F], F]:
@@ -131,24 +120,6 @@ def routine(*argument_types: Any) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         signature = types.int64(*argument_types)
         compiled = _cached(functools.partial(numba.cfunc, signature), function, **KERNEL_FLAGS)
-        name = f"{function.__module__}.{function.__name__}.{hashlib.sha256(str(signature).encode()).hexdigest()[:8]}"
-        binding.add_symbol(name, compiled.address)
-
-        def by_name(typing: Any, *given: Any) -> Any:
-            def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-                found = zip(cgutils.unpack_tuple(builder, arguments[0]), given, signature.args, strict=True)
-                values = [context.cast(builder, *each) for each in found]
-                return _call_c(
-                    context,
-                    builder,
-                    signature,
-                    lambda kind: cgutils.get_or_insert_function(builder.module, kind, name),
-                    values,
-                )
-
-            return types.int64(types.StarArgTuple.from_types(given)), generate
-
-        by_name.__dict__["compiled"] = compiled  # Keeps the code alive.
-        return cast(F, intrinsic(by_name))
+        return cast(F, by_name(f"{function.__module__}.{function.__name__}", compiled, signature))
 
     return decorate

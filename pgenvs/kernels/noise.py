@@ -11,10 +11,10 @@ import numpy as np
 from numba import types
 
 from ..checks import Array, count
-from .elementary import polynomial
-from .jit import ROWS, WHOLE, inline, kernel, routine
+from .intrinsics import ROWS, WHOLE, polynomial
+from .jit import inline, kernel, routine
 
-START, SPREAD, PLANT, EXPLORATION, CAMERA, LIDAR, NEXT_EPISODE = range(7)
+START, SPREAD, PLANT, EXPLORATION, CAMERA, LIDAR, NEXT_EPISODE, PARAMETERS = range(8)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _f32 = np.float32
@@ -56,19 +56,25 @@ def normal_pair(key: Any, stream: int, counter: int) -> tuple[float, float]:
     return np.float64(radius * angle * polynomial(_SINE, square)), np.float64(side * polynomial(_COSINE, square))
 
 
-@routine(WHOLE, WHOLE, types.int64, ROWS)
-def fill_normal(keys: Array, steps: Array, stream: int, out: Array) -> int:
-    """Fill `out` (rows, lanes) with each lane's normals for its current step."""
-    rows, lanes = out.shape
-    pairs = (rows + 1) // 2
-    for pair in range(rows // 2):
-        first, second = out[2 * pair], out[2 * pair + 1]
-        for i in range(lanes):
+@routine(WHOLE, WHOLE, types.int64, types.int64, ROWS)
+def fill_pair(keys: Array, steps: Array, stream: int, pair: int, out: Array) -> int:
+    """Fill rows 2·pair and 2·pair + 1 of what `fill_normal` gives."""
+    pairs, first = (len(out) + 1) // 2, out[2 * pair]
+    if 2 * pair + 1 < len(out):
+        second = out[2 * pair + 1]
+        for i in range(len(first)):
             first[i], second[i] = normal_pair(keys[i], stream, steps[i] * pairs + pair)
-    if rows % 2:
-        for i in range(lanes):
-            out[rows - 1, i] = normal_pair(keys[i], stream, steps[i] * pairs + pairs - 1)[0]
+    else:
+        for i in range(len(first)):
+            first[i] = normal_pair(keys[i], stream, steps[i] * pairs + pair)[0]
     return 0
+
+
+@inline
+def fill_normal(keys: Array, steps: Array, stream: int, out: Array) -> None:
+    """Fill `out` (rows, lanes) with each lane's normals for its current step."""
+    for pair in range((len(out) + 1) // 2):
+        fill_pair(keys, steps, stream, pair, out)
 
 
 @kernel

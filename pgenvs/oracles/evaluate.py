@@ -9,14 +9,15 @@ import numpy as np
 from ..checks import Array
 from ..kernels.jit import unchecked
 from ..kernels.threads import split
-from . import equations, lyapunov
+from . import lyapunov, sums
 from .controllers import System
-from .equations import COST, FINITE, SCALARS, SCALED, SOURCE, STABLE, STAGE, Work
+from .equations import close_loop
 from .lyapunov import DOUBTFUL, INFINITE, SOLVED
+from .sums import COST, FINITE, SCALARS, SCALED, SOURCE, STABLE, STAGE, Work
 
 
 class Sums(NamedTuple):
-    """Results for a stack. The columns of `scalars` are named in `equations`."""
+    """Results for a stack. The columns of `scalars` are named in `sums.py`."""
 
     P: Array
     Sigma: Array
@@ -57,7 +58,7 @@ class Evaluator:
     def _stationary(self, first: int, last: int, gains: Array, std: Array, h: float, given: bool, out: Sums) -> int:
         arguments = first, last, self.system, gains, std, self.gamma, h, given, self._work, *out
         if self._compiled is None:
-            self._compiled = unchecked(equations.stationary, *arguments)
+            self._compiled = unchecked(sums.stationary, *arguments)
         return self._compiled(*arguments)
 
     def stationary(self, gains: Array, std: Array, h: float) -> Sums:
@@ -81,7 +82,7 @@ class Evaluator:
 
     def _finite(self, first: int, last: int, gains: Array, std: Array, horizon: int, out: Sums) -> int:
         BPs = np.empty((horizon, self._m, self._n), gains.dtype)
-        return equations.finite(first, last, self.system, gains, std, self.gamma, self._work, BPs, *out)
+        return sums.finite(first, last, self.system, gains, std, self.gamma, self._work, BPs, *out)
 
     def finite(self, schedules: Array, std: Array, horizon: int, final: Array | float = 0.0) -> Sums:
         """Evaluate schedules (count, length, m, p) over `horizon` steps, after which the value is `final`."""
@@ -126,10 +127,9 @@ class Evaluator:
                 )
 
     def _settle_stability(self, gains: Array, out: Sums) -> None:
-        A, B, C = self.system[:3]
         for g in np.flatnonzero(out.scalars[:, STABLE] == DOUBTFUL):
             with np.errstate(over="ignore", invalid="ignore"):
-                loop = (A - B @ gains[g] @ C).real
+                loop = close_loop(self.system, gains[g] @ self.system.C)[0].real
             out.scalars[g, STABLE] = SOLVED if lyapunov.is_stable(loop) else INFINITE
 
 

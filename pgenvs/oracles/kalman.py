@@ -15,7 +15,8 @@ import numpy as np
 from ..checks import Array
 from ..plants.linear import LinearPlant
 from . import riccati
-from .riccati import Solution, solve_scaled
+from .equations import close_loop, propagate
+from .riccati import Problem, Solution, solve_scaled
 
 _MAX_TABLE = 200_000_000
 _TRACE = 1e-12
@@ -74,7 +75,7 @@ def steady_state(plant: LinearPlant) -> KalmanFilter:
     """Return the filter that is optimal for the average cost."""
     A, C = plant.A, plant.C
     V = _padded(plant.V, np.diag(C @ (plant.W + A @ plant.W @ A.T) @ C.T + plant.V))
-    dual = riccati.solve(A.T, C.T, plant.W, V, plant.S, wording=riccati.FILTER)
+    dual = riccati.solve(Problem.of_filtering(plant)._replace(R=V), wording=riccati.FILTER)
     state, predictor, noise = _gains(plant, dual.P, V)[:, None]
     return KalmanFilter(state, predictor, noise, np.zeros(plant.states))
 
@@ -83,7 +84,7 @@ def time_varying(plant: LinearPlant, horizon: int | None) -> KalmanFilter:
     """Return the filter that starts from the distribution of x₀, up to where a change no longer matters."""
     A, C, n, gamma = plant.A, plant.C, plant.states, plant.gamma
     if horizon is None:  # Solving for any observer names an undetectable mode.
-        riccati.solve(A.T, C.T, np.eye(n), np.eye(len(C)), 0 * C.T, gamma, riccati.FILTER)
+        riccati.solve(Problem(A.T, C.T, np.eye(n), np.eye(len(C)), 0 * C.T), gamma, riccati.FILTER)
     spread = plant.Sigma0 + plant.W + np.diag(plant.x0_mean**2)
     V = _padded(plant.V, np.diag(C @ spread @ C.T + plant.V))
     covariance = _padded(plant.Sigma0, np.diag(spread))
@@ -96,8 +97,8 @@ def time_varying(plant: LinearPlant, horizon: int | None) -> KalmanFilter:
                 "noise in W, a smaller gamma, or gamma=1 with noise, whose filter is steady-state."
             )
         table.append(_gains(plant, covariance, V))
-        stage, loop = riccati.stage_and_loop(A.T, C.T, plant.W, V, plant.S, table[-1][1].T)
-        following = stage + loop.T @ covariance @ loop
+        loop, noise = close_loop(Problem.of_filtering(plant)._replace(R=V), table[-1][1].T)
+        following = propagate(noise, 1, loop.T, covariance)
         peak, weight = np.maximum(peak, np.diag(following)), weight * gamma
         settled = np.all(np.abs(following - covariance) <= 1e-14 * np.sqrt(np.abs(np.outer(*[np.diag(following)] * 2))))
         negligible = np.all(weight * np.diag(following) <= 100 * _TRACE * peak)

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.linalg
 
 from ..checks import Array
-from ..kernels.arrays import copy
 from ..kernels.blas import congruence, square_mul, transpose
+from ..kernels.intrinsics import copy
 from ..kernels.jit import helper, kernel
 
 SOLVED, INFINITE, DOUBTFUL = 0, 1, 2
@@ -29,8 +29,11 @@ class PrecisionError(ValueError):
 
 
 @helper
-def square_up(L: Array, P: Array, Sigma: Array, work: Array, sums: bool) -> int:
-    """Square L until it vanishes or surely grows. With `sums`, turn P = Q and Sigma = M into the solutions."""
+def square_up(L: Array, P: Array, Sigma: Array, work: Array, sums: np.bool_) -> int:
+    """Square L until it vanishes or surely grows. With `sums`, turn P = Q and Sigma = M into the solutions.
+
+    Callers pass `np.bool_`, since Numba would compile it again for each plain True or False.
+    """
     n = len(L)
     power, spare, flipped = work[0], work[1], work[2]
     copy(L, power)
@@ -80,7 +83,7 @@ def by_squaring(L: Array, Q: Array, M: Array, P: Array, Sigma: Array, work: Arra
     """Solve the pair into P and Sigma, with `work` of shape (3, n, n), and return a status."""
     copy(Q, P)
     copy(M, Sigma)
-    status = square_up(L, P, Sigma, work, len(L) > 0)
+    status = square_up(L, P, Sigma, work, np.bool_(True))
     if status != SOLVED:
         return status
     spare, again, flipped = work[0], work[1], work[2]

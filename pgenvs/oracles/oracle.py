@@ -12,9 +12,11 @@ from ..plants.linear import LinearPlant
 from ..plants.sources import load_plant
 from . import kalman, riccati
 from .controllers import CONTROLLERS, DynamicController, Feedback, System, TimeVaryingGain, as_feedback, augment
-from .equations import COST, SCALARS, STABLE
+from .equations import close_loop, slopes
 from .evaluate import Evaluator, Sums
 from .lyapunov import SOLVED, PrecisionError
+from .riccati import Problem
+from .sums import COST, SCALARS, STABLE
 from .values import Values, finite_values, stationary_values
 
 MAX_HORIZON = 1_000_000
@@ -85,7 +87,7 @@ class Oracle:
         return Evaluation(gain if plain else K, cost, P, Sigma, _shaped_like(K, grad), grad_std, stable, name)
 
     def kronecker(self, K: Any) -> Array:
-        """Return P_K of one gain in closed form: vec P = (I − γ·Lᵀ ⊗ Lᵀ)⁻¹·vec(stage weight), with L = A − BKC.
+        """Return P_K of one gain in closed form: vec P = (I − γ·Lᵀ ⊗ Lᵀ)⁻¹·vec Q_K, with L = A − BKC.
 
         It takes states⁶ operations, so it is for learning and checking. `evaluate` gives the same in states³.
         """
@@ -94,12 +96,10 @@ class Oracle:
             raise ValueError(
                 f"The Kronecker form is limited to {MAX_KRONECKER_STATES} states; got {plant.states}. Use evaluate."
             )
-        F = checks.matrix("K", K, self._shape, "one row per input") @ plant.C
-        L = np.sqrt(plant.gamma) * (plant.A - plant.B @ F)
-        if np.abs(np.linalg.eigvals(L)).max() >= 1:
+        L, Q_K = close_loop(plant, checks.matrix("K", K, self._shape, "one row per input") @ plant.C)
+        if plant.gamma * np.abs(np.linalg.eigvals(L)).max() ** 2 >= 1:
             return np.full(L.shape, np.inf)
-        weight = plant.Q + F.T @ plant.R @ F - plant.N @ F - F.T @ plant.N.T
-        return np.linalg.solve(np.eye(L.size) - np.kron(L.T, L.T), weight.ravel()).reshape(L.shape)
+        return np.linalg.solve(np.eye(L.size) - plant.gamma * np.kron(L.T, L.T), Q_K.ravel()).reshape(L.shape)
 
     def optimum(self, horizon: int | None = None) -> Evaluation:
         """Return the best causal controller and its evaluation.
@@ -113,7 +113,7 @@ class Oracle:
             steps = [self.riccati]
         else:
             horizon = checks.count("horizon", horizon, 1, MAX_HORIZON)
-            steps = riccati.backwards(plant.A, plant.B, plant.Q, plant.R, plant.N, plant.gamma, horizon)
+            steps = riccati.backwards(Problem.of_control(plant), plant.gamma, horizon)
         K: Any
         if plant.sees_state:
             K = steps[0].K if horizon is None else TimeVaryingGain(np.stack([step.K for step in steps]))
@@ -150,12 +150,7 @@ class Oracle:
     @functools.cached_property
     def limit(self) -> riccati.Solution:
         """`riccati`, or without an optimum the limit of ever better gains, which does not itself stabilise."""
-        plant = self.plant
-        return (
-            self.riccati
-            if self.has_optimum
-            else riccati.infimum(plant.A, plant.B, plant.Q, plant.R, plant.N, plant.gamma)
-        )
+        return self.riccati if self.has_optimum else riccati.infimum(Problem.of_control(self.plant), self.plant.gamma)
 
     @functools.cached_property
     def nearby(self) -> "Oracle":
@@ -175,7 +170,7 @@ class Oracle:
             return known
         if p.criterion != "average":
             return float(self.optimum().C_K)  # Which says why there is none.
-        Pi = riccati.infimum(p.A.T, p.C.T, p.W, p.V, p.S, wording=riccati.FILTER).P
+        Pi = riccati.infimum(Problem.of_filtering(p), wording=riccati.FILTER).P
         # Knowing x and the coming w, the best action is −[K F]·[x; w]. The sensors reveal only part of those.
         F = riccati.solve_scaled(H, p.B.T @ P)
         revealed = p.C @ Pi @ K.T + p.S.T @ F.T
@@ -185,8 +180,7 @@ class Oracle:
     @functools.cached_property
     def riccati(self) -> riccati.Solution:
         """P*, K* and H = R + γBᵀP*B of state feedback."""
-        plant = self.plant
-        return riccati.solve(plant.A, plant.B, plant.Q, plant.R, plant.N, plant.gamma)
+        return riccati.solve(Problem.of_control(self.plant), self.plant.gamma)
 
     @functools.cached_property
     def kalman(self) -> kalman.KalmanFilter:
@@ -259,9 +253,10 @@ class Oracle:
         for P, Sigma, D, gain in zip(*sums[:2], directions, feedback.gain.reshape(directions.shape), strict=True):
             if not np.isfinite(P).all():
                 continue
-            H = s.R + plant.gamma * s.B.T @ P @ s.B
+            F = gain @ s.C
+            H, E = slopes(s, F, close_loop(s, F)[0], plant.gamma * s.B.T @ P)
             if plant.sees_state and gain.shape == self._shape and not horizon:  # Σ cancels, even if singular.
-                D[:] = 2 * (H @ gain - s.N.T - plant.gamma * s.B.T @ P @ s.A)
+                D[:] = 2 * E
             else:
                 D[:] = riccati.solve_scaled(s.C @ Sigma @ s.C.T + weight * s.V, D.T).T
             if curvature:

@@ -20,7 +20,7 @@ class ReferenceController:
         self._equilibrium = plant.equilibrium
         if self._equilibrium is not None:
             self._K = Oracle(plant.linearise()).riccati.K
-        elif type(plant).steer is NonlinearPlant.steer:
+        elif not plant.writes("steer"):
             raise ValueError("This plant has no reference controller. Give it an equilibrium as goal=.")
 
     def predict(
@@ -28,24 +28,23 @@ class ReferenceController:
     ) -> tuple[Array, Any]:
         """Return actions and the filter's state, which the next call needs, for one observation or a batch."""
         d, y = self.plant.dynamics, np.atleast_2d(observation)
-        spread = d.start_factor @ d.start_factor.T + np.diag(d.start_spread**2 / 3)
-        mean, covariance = np.tile(d.start, (len(y), 1)), np.tile(spread, (len(y), 1, 1))
+        mean, covariance = np.tile(d.start.mean, (len(y), 1)), np.tile(d.start.covariance, (len(y), 1, 1))
         fresh = np.ones(len(y), bool) if state is None else np.zeros(len(y), bool) | np.asarray(episode_start, bool)
         if state is not None:
             mean[~fresh], covariance[~fresh] = state[0][~fresh], state[1][~fresh]
         # The first guess can be far off, so the first measurement is linearised again and again.
         mean, covariance = self._correct(mean, covariance, y, 12 if fresh.any() else 1)
-        local = np.zeros((len(y), len(d.action_limit)))
+        local = np.zeros((len(y), d.inputs))
         if self._equilibrium is not None:
             local = self._equilibrium[1] - self.plant.error(mean) @ self._K.T
-        action = np.clip(self.plant.steer(mean, local), -d.action_limit, d.action_limit)
+        action = np.clip(self.plant.steer(mean, local), *d.limits or (None, None))
         mean, A, noise = self._expand("step", mean, action)
         limit = self.plant.state_limit
         ahead = np.clip(mean, -limit, limit), np.clip(A @ covariance @ A.mT + noise, -1e30, 1e30)
         return action[0] if np.ndim(observation) == 1 else action, ahead
 
     def _expand(self, name: str, x: Array, u: Array) -> tuple[Array, Array, Array]:
-        """Return the value of "step" or "observe" at x, its Jacobian, and the covariance that noise adds."""
+        """Return the value of "step" or "sense" at x, its Jacobian, and the covariance that noise adds."""
         d, (episodes, n) = self.plant.dynamics, x.shape
         nudges = 1e-6 * np.eye(1 + n + d.noises, n + d.noises, k=-1)
         points = (np.pad(x, ((0, 0), (0, d.noises)))[:, None] + nudges).reshape(-1, n + d.noises)
@@ -57,9 +56,9 @@ class ReferenceController:
         return values[:, 0], slopes[..., :n], noise
 
     def _correct(self, prior: Array, covariance: Array, y: Array, rounds: int) -> tuple[Array, Array]:
-        mean, idle = prior, np.zeros((len(y), len(self.plant.dynamics.action_limit)))
+        mean, idle = prior, np.zeros((len(y), self.plant.dynamics.inputs))
         for _ in range(rounds):
-            expected, C, noise = self._expand("observe", mean, idle)
+            expected, C, noise = self._expand("sense", mean, idle)
             noise = noise + 1e-12 * (C @ covariance @ C.mT) * np.eye(len(noise[0]))
             gain = np.linalg.solve(C @ covariance @ C.mT + noise, C @ covariance).mT
             mean = prior + (gain @ ((y - expected)[..., None] + C @ (mean - prior)[..., None]))[..., 0]

@@ -8,14 +8,44 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from ..checks import Array
 from . import modes
+from .equations import close_loop, propagate, slopes
 from .lyapunov import SMALL, PrecisionError, Schur, is_stable, polish, solve_value
+
+
+class Problem(NamedTuple):
+    """The matrices of a Riccati equation."""
+
+    A: Array
+    B: Array
+    Q: Array
+    R: Array
+    N: Array
+
+    @classmethod
+    def of_control(cls, plant: Any) -> "Problem":
+        """Return that of a plant's optimal gain."""
+        return cls(plant.A, plant.B, plant.Q, plant.R, plant.N)
+
+    @classmethod
+    def of_filtering(cls, plant: Any) -> "Problem":
+        """Return its dual, that of the Kalman filter."""
+        return cls(plant.A.T, plant.C.T, plant.W, plant.V, plant.S)
+
+    def discounted(self, gamma: float) -> "Problem":
+        """Return the problem without a discount that has the same solution."""
+        return self._replace(A=self.A * gamma**0.5, B=self.B * gamma**0.5)
+
+    def without_cross_weight(self) -> "Problem":
+        """Return the same problem in the input u + R⁻¹Nᵀx."""
+        RN = solve_scaled(self.R, self.N.T)
+        return self._replace(A=self.A - self.B @ RN, Q=self.Q - self.N @ RN, N=np.zeros_like(self.N))
 
 
 class Solution(NamedTuple):
@@ -60,17 +90,10 @@ def solve_scaled(H: Array, G: Array) -> Array:
     return X
 
 
-def improve(A: Array, B: Array, R: Array, N: Array, P: Array) -> Solution:
+def improve(s: Problem, P: Array) -> Solution:
     """Return the gain that is best for one step, when the value afterwards is P."""
-    BP = B.T @ P
-    H = R + BP @ B
-    return Solution(P, solve_scaled(H, N.T + BP @ A), H)
-
-
-def stage_and_loop(A: Array, B: Array, Q: Array, R: Array, N: Array, K: Array) -> tuple[Array, Array]:
-    """Return the cost matrix and the dynamics of the loop u = −Kx."""
-    NK = N @ K
-    return Q + K.T @ R @ K - NK - NK.T, A - B @ K
+    H, minus_G = slopes(s, np.zeros_like(s.B.T), s.A, s.B.T @ P)
+    return Solution(P, -solve_scaled(H, minus_G) + 0.0, H)
 
 
 def _doubling(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
@@ -87,14 +110,14 @@ def _doubling(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
     return P
 
 
-def _starts(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Iterator[Array]:
+def _starts(s: Problem) -> Iterator[Array]:
     """Yield gains that may stabilise, cheapest first."""
     # The last start weights everything, so it stabilises whenever anything does.
-    heavier = Q + (np.abs(Q).max() or 1) * np.eye(len(Q)), R + (np.abs(R).max() or 1) * np.eye(len(R))
-    for solver, (Q_, R_) in ((_doubling, (Q, R)), (_qz, (Q, R)), (_doubling, heavier)):
+    Q, R = (M + (np.abs(M).max() or 1) * np.eye(len(M)) for M in (s.Q, s.R))
+    for solver, problem in ((_doubling, s), (_qz, s), (_doubling, s._replace(Q=Q, R=R))):
         with contextlib.suppress(np.linalg.LinAlgError, ValueError):
-            if np.isfinite(P := solver(A, B, Q_, R_, N)).all():
-                yield improve(A, B, R_, N, P).K
+            if np.isfinite(P := solver(*problem)).all():
+                yield improve(problem, P).K
 
 
 def _qz(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
@@ -102,27 +125,26 @@ def _qz(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
     return P
 
 
-def _newton(A: Array, B: Array, Q: Array, R: Array, N: Array, K: Array) -> Solution | None:
+def _newton(s: Problem, K: Array) -> Solution | None:
     """Run policy iteration until P stops changing. None if it cannot converge."""
-    last, previous = np.zeros_like(A), np.inf
+    last, previous = np.zeros_like(s.A), np.inf
     for _ in range(100):
-        stage, L = stage_and_loop(A, B, Q, R, N, K)
-        P = solve_value(L, stage)
+        P = solve_value(*close_loop(s, K))
         if P is None or not np.isfinite(P).all():
             return None
-        solution, change = improve(A, B, R, N, P), np.abs(P - last).max() / (np.abs(P).max() or 1)
+        solution, change = improve(s, P), np.abs(P - last).max() / (np.abs(P).max() or 1)
         if change < 1e-13 or np.abs(solution.K - K).max() <= 1e-12 * np.abs(K).max() or previous / 1.2 < change < 1e-4:
-            best = improve(A, B, R, N, polish(P, functools.partial(_correction, A, B, Q, R, N)))
+            best = improve(s, polish(P, functools.partial(_correction, s)))
             # With a pole on the unit circle to within round-off, the last step can cross it.
-            return best if len(A) > SMALL or is_stable(A - B @ best.K) else None
+            return best if len(P) > SMALL or is_stable(close_loop(s, best.K)[0]) else None
         last, previous, K = P, change, solution.K
     return None
 
 
-def _correction(A: Array, B: Array, Q: Array, R: Array, N: Array, P: Array) -> Array:
+def _correction(s: Problem, P: Array) -> Array:
     """Return Newton's step from P, with the residual in extended precision."""
-    stage, L = stage_and_loop(A, B, Q, R, N, improve(A, B, R, N, P).K.astype(np.longdouble))
-    return Schur(L.astype(float)).solve((stage + L.T @ P @ L - P).astype(float), transposed=True)
+    L, Q_K = close_loop(s, improve(s, P).K.astype(np.longdouble))
+    return Schur(L.astype(float)).solve((propagate(Q_K, 1, L.T, P) - P).astype(float), transposed=True)
 
 
 def _format(mode: complex) -> str:
@@ -137,41 +159,41 @@ def _check_reach(A: Array, B: Array, wording: Wording, gamma: float) -> None:
         raise ValueError(wording.hidden.format(mode=_format(mode / gamma**0.5)))
 
 
-def _check_weight(A: Array, B: Array, Q: Array, R: Array, N: Array, wording: Wording, gamma: float) -> None:
+def _check_weight(s: Problem, wording: Wording, gamma: float) -> None:
     """Name a mode on the unit circle that costs nothing, if there is one."""
-    RN = solve_scaled(R, N.T)
-    free, weight = A - B @ RN, Q - N @ RN
-    weight[np.abs(weight) < 1e-14 * np.abs(Q)] = 0
+    free, _, weight, _, _ = s.without_cross_weight()
+    weight[np.abs(weight) < 1e-14 * np.abs(s.Q)] = 0
     margin, mode = modes.least_reached(free.T, weight, modes.on_the_circle(free))
     if margin < 1e-13:
         raise NoOptimumError(wording.marginal.format(mode=_format(mode / gamma**0.5)))
 
 
-def solve(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, wording: Wording = CONTROL) -> Solution:
+def solve(problem: Problem, gamma: float = 1.0, wording: Wording = CONTROL) -> Solution:
     """Return the stabilising solution, with A and B scaled by √gamma.
 
     Raises:
         ValueError: If there is none, naming the mode at fault.
     """
-    A, B = A * gamma**0.5, B * gamma**0.5
+    s = problem.discounted(gamma)
+    A, B = s.A, s.B
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", scipy.linalg.LinAlgWarning)
-        for attempt, K in enumerate(_starts(A, B, Q, R, N)):
-            solution = _newton(A, B, Q, R, N, K)
+        for attempt, K in enumerate(_starts(s)):
+            solution = _newton(s, K)
             # Round-off can fake a solution with a pole that hugs the unit circle or with an enormous P.
             if attempt == 0 or solution is not None:
-                sound = solution is not None and _decays(A - B @ solution.K)
+                sound = solution is not None and _decays(close_loop(s, solution.K)[0])
                 if not sound or (len(A) <= SMALL and solution is not None and _enormous(A, B, solution.K)):
                     _check_reach(A, B, wording, gamma)
                 if not sound or len(A) <= SMALL:
-                    _check_weight(A, B, Q, R, N, wording, gamma)
+                    _check_weight(s, wording, gamma)
             if solution is not None:
                 scale = np.sqrt(np.diag(solution.H))
                 if not scale.all() or np.linalg.eigvalsh(solution.H / np.outer(scale, scale))[0] < 1e-14:
                     raise ValueError(wording.singular)
                 return solution
         _check_reach(A, B, wording, gamma)
-        _check_weight(A, B, Q, R, N, wording, gamma)
+        _check_weight(s, wording, gamma)
     raise PrecisionError(
         "float64 cannot give a stabilising solution of this Riccati equation: a mode is almost out of reach, "
         "or the optimal loop has a pole on the unit circle. Rescale the plant, or add weight or noise."
@@ -184,25 +206,22 @@ def _enormous(A: Array, B: Array, K: Array) -> bool:
     return bool(feedback > 1e7 * (1 + plant))
 
 
-def infimum(
-    A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float = 1.0, wording: Wording = CONTROL
-) -> Solution:
+def infimum(problem: Problem, gamma: float = 1.0, wording: Wording = CONTROL) -> Solution:
     """Return the stabilising solution, or else the limit of ever better stabilising gains.
 
     That limit leaves alone the modes on the unit circle that cost nothing. No other state depends on them, so it
     is the stabilising solution of the plant without them.
     """
     try:
-        return solve(A, B, Q, R, N, gamma, wording)
+        return solve(problem, gamma, wording)
     except NoOptimumError:
-        RN = solve_scaled(R, N.T)
-        free, weight, discounted = A - B @ RN, Q - N @ RN, gamma**0.5
-        T = modes.without_free_mode(discounted * free, weight)
+        A, B, Q, R, N = problem.without_cross_weight()
+        T = modes.without_free_mode(gamma**0.5 * A, Q)
         if T is None:
             raise
-    rest = T.T @ free @ T, T.T @ B, T.T @ weight @ T, R, np.zeros((T.shape[1], len(R)))
-    P = T @ infimum(*rest, gamma, wording).P @ T.T if T.size else np.zeros_like(A)
-    return improve(discounted * A, discounted * B, R, N, P)
+    rest = Problem(T.T @ A @ T, T.T @ B, T.T @ Q @ T, R, T.T @ N)
+    P = T @ infimum(rest, gamma, wording).P @ T.T if T.size else np.zeros_like(A)
+    return improve(problem.discounted(gamma), P)
 
 
 def _decays(L: Array) -> bool:
@@ -215,15 +234,15 @@ def _decays(L: Array) -> bool:
     return False
 
 
-def backwards(A: Array, B: Array, Q: Array, R: Array, N: Array, gamma: float, horizon: int) -> list[Solution]:
+def backwards(problem: Problem, gamma: float, horizon: int) -> list[Solution]:
     """Return each step's optimal gain over a finite horizon, with the value P of the step after it."""
-    A, B, P = A * gamma**0.5, B * gamma**0.5, np.zeros_like(A)
+    s, P = problem.discounted(gamma), np.zeros_like(problem.A)
     steps: list[Solution] = []
     with np.errstate(over="ignore", invalid="ignore"):
         while len(steps) < horizon:
-            steps.append(improve(A, B, R, N, P))
-            stage, L = stage_and_loop(A, B, Q, R, N, steps[-1].K)
-            P = stage + L.T @ P @ L
+            steps.append(improve(s, P))
+            L, Q_K = close_loop(s, steps[-1].K)
+            P = propagate(Q_K, 1, L.T, P)
             if not np.isfinite(P).all():
                 raise PrecisionError(f"The optimal cost over {horizon} steps overflows float64.")
             if np.array_equal(P := (P + P.T) / 2, steps[-1].P):

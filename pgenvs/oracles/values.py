@@ -8,7 +8,7 @@ import numpy as np
 from .. import checks
 from ..checks import Array
 from ..plants.linear import LinearPlant
-from .riccati import stage_and_loop
+from .equations import close_loop, loop_noise, propagate
 
 
 def _quadratic(x: Array, M: Array, y: Array) -> Array:
@@ -70,8 +70,8 @@ class Values:
 
 def _noise_terms(plant: LinearPlant, K: Array, std: Array) -> tuple[float, Array]:
     """Return the cost per step of the noise in the action, and the noise that enters the state."""
-    U = K @ plant.V @ K.T + np.diag(std**2)
-    return float(np.sum(plant.R * U)), plant.W + plant.B @ U @ plant.B.T
+    U, W_K = loop_noise(plant, K, np.diag(std**2))
+    return float(np.sum(plant.R * U)), W_K
 
 
 def stationary_values(plant: LinearPlant, K: Array, std: Array, P: Array, Sigma: Array, average: bool) -> Values:
@@ -88,10 +88,10 @@ def stationary_values(plant: LinearPlant, K: Array, std: Array, P: Array, Sigma:
 def finite_values(plant: LinearPlant, K: Array, std: Array, horizon: int) -> Values:
     """Step the Bellman equation back from the end of the horizon."""
     action_cost, noise = _noise_terms(plant, K, std)
-    stage, L = stage_and_loop(plant.A, plant.B, plant.Q, plant.R, plant.N, K @ plant.C)
+    L, Q_K = close_loop(plant, K @ plant.C)
     P, constant = np.zeros((horizon + 1, *L.shape)), np.zeros(horizon + 1)
     with np.errstate(over="ignore", invalid="ignore"):
         for t in reversed(range(horizon)):
-            P[t] = stage + plant.gamma * L.T @ P[t + 1] @ L
+            P[t] = propagate(Q_K, plant.gamma, L.T, P[t + 1])
             constant[t] = action_cost + plant.gamma * (np.sum(P[t + 1] * noise) + constant[t + 1])
     return Values(plant, P, constant if np.isfinite(P).all() else np.full_like(constant, np.inf))

@@ -1,72 +1,101 @@
-"""What the simulator needs of a plant."""
+"""What the engine needs of a plant."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..checks import Array, is_diagonal
-from ..kernels.arrays import copy
-from ..kernels.jit import address_of, call, kernel
+from ..kernels.lanewise import LaneFunction
+from ..kernels.linear import Kernel
 
 MAX_STATES = 2000
-REASONS = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Start:
+    """x₀ = mean + factor·(standard normals) + half_width·(uniform on [−1, 1])."""
+
+    mean: Array
+    factor: Array
+    half_width: Array
+
+    @property
+    def covariance(self) -> Array:
+        """That of x₀."""
+        covariance: Array = self.factor @ self.factor.T + np.diag(self.half_width**2 / 3)
+        return covariance
+
+    @property
+    def typical(self) -> Array:
+        """The root mean square of each state, or of the largest where that is zero."""
+        size = np.sqrt(self.mean**2 + np.diag(self.covariance))
+        return np.where(size > 0, size, size.max() or 1)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        """Return states (count, states)."""
+        shape = count, len(self.mean)
+        states: Array = self.mean + rng.standard_normal(shape) @ self.factor.T
+        return states + self.half_width * rng.uniform(-1, 1, shape)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Dynamics:
-    """A plant as three lane functions, `function(parameters, x, u, z, out) -> status`.
+    """A plant as block functions (see `kernels/table.py`).
 
-    Every array but `parameters` has shape (rows, lanes). z holds this step's standard normals, the same for
-    `observe` and for the `step` that follows it. A status other than 0 stops the simulation:
-    it is a reason below `REASONS`, plus `REASONS` times the lane.
+    z holds this step's standard normals, the same for `sense` and for the `step` that follows it.
 
     Attributes:
-        step: Writes the next state to `out[:states]` and the cost to `out[states]`. `scratch` more rows
-            are free to use. On a nonlinear plant the cost's row first says which lanes have frozen.
-        observe: Writes the measurement.
-        scene: Writes five rows per shape: the two ends of a capsule (x, y, x, y) and its radius.
+        step: Gives the next state and then the cost. It may use `scratch` more rows.
+        sense: Gives the observation. None if that is the state.
+        terminates: Gives 1 where the episode ends.
+        start_box: Gives the mean and the half-width of x₀, if they depend on p.
         noises: The rows of z.
-        start: x₀ = start + start_factor·(normals) + start_spread·(uniform on [−1, 1]).
-        action_limit: Actions are clipped to ± this; inf on linear plants.
-        nanoseconds: A rough time per lane and step, to decide on threads.
-        explain: Turns a reason and a place into the error to raise.
+        noises_read: Those of them that the functions use.
+        limits: The lowest and the highest action; None if actions are not clipped.
+        ranges: For each row of p, the parameter's name and the range that it is drawn from.
+        termination_cost: Added to the cost of the step that ends an episode.
+        nanoseconds: A rough time per lane and step, to decide on threads; 0 if it runs in Python.
+        uses_blas: Whether its products are large enough for BLAS to start threads.
     """
 
-    step: Callable[..., int]
-    observe: Callable[..., int]
-    scene: Callable[..., int]
-    parameters: Array
-    observations: int
+    step: LaneFunction | Kernel
+    sense: LaneFunction | Kernel | None
+    terminates: LaneFunction | None = None
+    start_box: LaneFunction | None = None
+    start: Start
+    inputs: int
+    outputs: int
     noises: int
-    start: Array
-    start_factor: Array
-    start_spread: Array
-    action_limit: Array
+    noises_read: frozenset[int]
+    limits: tuple[Array, Array] | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    termination_cost: float = 0.0
     scratch: int = 0
-    nanoseconds: float = 10.0
-    explain: Callable[[int, str], Exception] = RuntimeError
+    nanoseconds: float
+    uses_blas: bool = False
+
+    @property
+    def states(self) -> int:
+        """The length of x."""
+        return len(self.start.mean)
+
+    @property
+    def nominal(self) -> Array:
+        """The middle of each range."""
+        return np.array([(low + high) / 2 for low, high in self.ranges.values()])
 
     def apply(self, name: str, x: Array, u: Array, z: Array) -> Array:
-        """Run "step" or "observe" at given points, one a row. A step's last column is the cost."""
-        rows = len(self.start) + 1 if name == "step" else self.observations
-        out = np.zeros((rows + self.scratch * (name == "step"), len(x)))
-        x_, u_, z_ = (np.array(points.T, float, order="C") for points in (x, u, z))
-        if status := _call(address_of(getattr(self, name)), self.parameters, x_, u_, z_, out):
-            raise self.explain(status % REASONS, f"at x = {x[status // REASONS]}")
-        return out[:rows].T
+        """Run "step" or "sense" of a nonlinear plant at given points, one a row. A step's last column is the cost."""
+        function = getattr(self, name)
+        results: Array = x.copy() if function is None else function(np.tile(self.nominal, (len(x), 1)), x, u, z)
+        return results
 
-
-@kernel
-def _call(address: int, parameters: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    status: int = call(address, parameters, x, u, z, out)
-    return status
-
-
-def observe_state(p: Array, x: Array, u: Array, z: Array, y: Array) -> int:
-    """The sensor y = x."""
-    copy(x, y)
-    return 0
+    def explain(self, place: str) -> BaseException:
+        """Return the error for a step that the engine could not take."""
+        functions = [self.step, self.sense, self.terminates, self.start_box]
+        errors = [each.explain(place) for each in functions if isinstance(each, LaneFunction)]
+        # Ctrl-C can arrive just as Python is called, and is then not recorded.
+        return next(filter(None, errors), KeyboardInterrupt())
 
 
 def root(covariance: Array) -> Array:

@@ -8,46 +8,13 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.arrays import fill, pack, unpack
-from ..kernels.blas import apply, compress, each_product
-from ..kernels.jit import inline
-from .base import Dynamics, check_size, observe_state, root
+from ..kernels import linear
+from ..kernels.blas import compress
+from .base import Dynamics, Start, check_size, root
 from .continuous import sample
-from .scenes import sliders
 
-_A, _B, _PROCESS, _Q, _R, _CROSS, _C, _SENSOR = range(8)
-
-
-@inline
-def _add_form(M: Array, X: Array, Y: Array, spare: Array, cost: Array) -> None:
-    """Add each lane's YᵀMX to its cost."""
-    if len(M) == len(X) == len(Y):
-        for r in range(len(M)):
-            weight = M[r]
-            for i in range(X.shape[1]):
-                cost[0, i] += weight * X[r, i] * Y[r, i]
-    elif len(M):
-        apply(M, X, spare[: len(Y)], 0.0)
-        each_product(Y, spare[: len(Y)], cost, 1.0)
-
-
-def _step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    after, cost, spare = out[: len(x)], out[len(x) : len(x) + 1], out[len(x) + 1 :]
-    apply(unpack(p, _A), x, after, 0.0)
-    apply(unpack(p, _B), u, after, 1.0)
-    if len(z):
-        apply(unpack(p, _PROCESS), z, after, 1.0)
-    fill(cost, 0.0)
-    _add_form(unpack(p, _Q), x, x, spare, cost)
-    _add_form(unpack(p, _R), u, u, spare, cost)
-    _add_form(unpack(p, _CROSS), x, u, spare, cost)
-    return 0
-
-
-def _observe(p: Array, x: Array, u: Array, z: Array, y: Array) -> int:
-    apply(unpack(p, _C), x, y, 0.0)
-    apply(unpack(p, _SENSOR), z, y, 1.0)
-    return 0
+# From so many states and inputs on, BLAS starts threads of its own.
+_BLAS_THREADS = 41
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -198,20 +165,19 @@ class LinearPlant:
         n, m = self.B.shape
         noise = root(np.block([[self.W, self.S], [self.S.T, self.V]])) if self.V.any() else root(self.W)
         noise = noise[:, noise.any(axis=0)]
-        matrices = self.A, self.B, noise[:n], self.Q, self.R, 2 * self.N.T, self.C, noise[n:]
+        step = linear.StepMatrices(*map(compress, (self.A, self.B, noise[:n], self.Q, self.R, 2 * self.N.T)))
+        sensor = linear.SensorMatrices(compress(self.C), compress(noise[n:]))
         return Dynamics(
-            step=_step,
-            observe=observe_state if self.sees_state else _observe,
-            scene=sliders,
-            parameters=pack([compress(M) for M in matrices]),
-            observations=self.outputs,
+            step=linear.Kernel(linear.step, step),
+            sense=None if self.sees_state else linear.Kernel(linear.sense, sensor),
+            start=Start(mean=self.x0_mean, factor=root(self.Sigma0), half_width=np.zeros(n)),
+            inputs=m,
+            outputs=self.outputs,
             noises=noise.shape[1],
-            start=self.x0_mean,
-            start_factor=root(self.Sigma0),
-            start_spread=np.zeros(n),
-            action_limit=np.full(m, np.inf),
+            noises_read=frozenset(range(noise.shape[1])),
             scratch=max(n, m),
             nanoseconds=n + (n + m) ** 2 / 15,
+            uses_blas=n + m >= _BLAS_THREADS,
         )
 
 

@@ -1,149 +1,272 @@
-"""What the nonlinear plants share: checked parameters, a goal, an integrator and the linearisation."""
+"""`NonlinearPlant`: the class that every nonlinear plant, ours or a user's, is written as."""
 
+import dataclasses
 import functools
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+import inspect
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.arrays import copy
-from ..kernels.jit import helper, inline
-from .base import Dynamics
+from ..fingerprint import Fingerprint
+from ..kernels.lanewise import Checked
+from . import equilibria
+from .base import Dynamics, Start, check_size
+from .compiling import Definition, compile_plant, rest_action
 from .linear import LinearPlant
-from .scenes import Look
+from .maths import wrap
+from .parameters import LanePlant, NonNegative, checked_numbers, checked_ranges
+from .scenes import Capsule, Drawing, Scene, bars
+
+# A lane freezes at so many times the size of its start, or of 1.
+FAR = 1e5
+# A plant is checked at the corners of its ranges, up to so many of them.
+_MOST_CORNERS = 256
 
 
+@dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NonlinearPlant:
-    """x⁺ = f(x, u, w) and y = g(x, e).
+    """x⁺ = f(x, u, w) and y = g(x, w), as methods on the state of one lane.
+
+    A subclass annotates its parameters, as in a dataclass, and they become keywords of `gym.make`. It writes
+    `start`, `limits` and `step`, and whichever other methods it needs. They are ordinary Python, on flat arrays
+    x, u and w, and must be pure. w holds `noises` standard normals, times `noise`.
 
     Attributes:
-        observe: "sensors" for the noisy partial measurement, or "state" for the whole state without noise.
+        observe: "sensors" for what `sense` gives, or "state" for the whole state without noise.
         noise: Scales every process and sensor noise; 0 turns them off.
         gamma: Discount per step.
+        randomise: A range (low, high) for some parameters, from which each episode draws its own. The plant
+            itself then has the middle of each.
+        termination_cost: Added to the cost of a step after which the episode `terminates`.
     """
 
     observe: str = "sensors"
-    noise: float = 1.0
+    noise: NonNegative = 1.0
     gamma: float = 1.0
+    randomise: Any = field(default_factory=dict)
+    termination_cost: float = 0.0
 
-    # Parameters that must be above zero; the other numbers may be zero.
-    positive: ClassVar[tuple[str, ...]] = ()
+    # The length of w. A step gets the same w as the measurement before it, so give each its own entries.
+    noises: ClassVar[int] = 0
+    # Which states are angles.
+    angles: ClassVar[tuple[int, ...]] = ()
+    # Whether small changes have small effects. Contact breaks that, and leaves nothing to linearise.
+    smooth: ClassVar[bool] = True
+    # Where the lidar stands (x, y) and its field of view in degrees, and the fewest pixels that show the scene.
+    lidar: ClassVar[tuple[float, float, float]] = (-1.0, 1.0, 90.0)
+    min_size: ClassVar[int] = 16
+
+    # What a subclass writes.
+
+    def start(self) -> tuple[Any, Any]:
+        """Return the middle and the half-width of the box from which x₀ is drawn."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method start.")
+
+    def limits(self) -> tuple[Any, Any]:
+        """Return the lowest and the highest action. Actions are clipped to them."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method limits.")
+
+    def step(self, x: Array, u: Array, w: Array) -> tuple[Any, Any]:
+        """Return the next state, and the cost of this step."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method step.")
+
+    def sense(self, x: Array, w: Array) -> Any:
+        """Return the measurement."""
+        return self.show_state(x)
+
+    def show_state(self, x: Array) -> Any:
+        """Return the observation of observe="state"."""
+        return x
+
+    def terminates(self, x: Array) -> Any:
+        """Say whether an episode ends when a step leads to x."""
+        return False
+
+    def scene(self, x: Array) -> Sequence[Capsule]:
+        """Return the shapes that cameras and lidar see, in the square [−1, 1]². By default there is a bar per state."""
+        raise NotImplementedError
+
+    def operating_point(self) -> tuple[Any, Any] | None:
+        """Return a rough guess (x, u) of the equilibrium to hold; None for the origin, if that is one.
+
+        If u is None, it is found too. Otherwise it stays, and x is refined.
+        """
+        return None
+
+    def check(self) -> None:
+        """Raise a ValueError if the parameters do not fit together."""
+
+    def steer(self, x: Array, local: Array) -> Array:
+        """Return the reference controller's actions at states x (episodes, states), given those of the local LQR."""
+        return local
+
+    # What follows from those.
+
+    def __init_subclass__(cls) -> None:
+        """Make a subclass a dataclass too. It may give an inherited parameter a new default without annotating it."""
+        inherited = {name: each.type for name, each in cls.__dataclass_fields__.items() if name in vars(cls)}
+        cls.__annotations__ = inherited | inspect.get_annotations(cls)
+        if cls.__annotations__:
+            dataclass(frozen=True, kw_only=True, eq=False)(cls)
 
     def __post_init__(self) -> None:
         checks.choice("observe", self.observe, ("sensors", "state"))
         checks.number("gamma", self.gamma, 0, 1, above=True)
-        for field in fields(self):
-            if field.type is float:
-                value = checks.number(field.name, getattr(self, field.name), above=field.name in self.positive)
-                object.__setattr__(self, field.name, value)
+        vars(self).update(checked_numbers(self))
+        vars(self).update(randomise=checked_ranges(self.randomise or {}, self.parameter_names()))
+        middles = {name: (low + high) / 2 for name, (low, high) in self.randomise.items()}
+        vars(self).update({name: middles[name] for name in middles.keys() & self.own_numbers()})
+        self.check()
+        self._corners()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    @functools.cached_property
-    def dynamics(self) -> Dynamics:
-        """The compiled form."""
-        return self._build()
+    def own_numbers(self) -> list[str]:
+        """Return the names of the real numbers that a subclass adds."""
+        return [name for name in checked_numbers(self) if name not in NonlinearPlant.__dataclass_fields__]
 
-    def _build(self) -> Dynamics:
-        raise NotImplementedError
+    def parameter_names(self) -> list[str]:
+        """Return those that `randomise` can draw."""
+        return self.own_numbers()
+
+    def _corners(self) -> list["NonlinearPlant"]:
+        """Return the plant at the ends of its ranges, which must all be possible."""
+        names = [name for name in self.randomise if name in self.own_numbers()]
+        ends = [self.randomise[name] for name in names]
+        corners = [*itertools.islice(itertools.product(*ends), _MOST_CORNERS), [high for _, high in ends]]
+        try:
+            return [dataclasses.replace(self, randomise={}, **dict(zip(names, c, strict=True))) for c in corners if c]
+        except ValueError as error:
+            raise ValueError(f"A range in randomise is impossible. {error}") from None
+
+    def writes(self, method: str) -> bool:
+        """Say whether this plant has its own version of a method."""
+        return getattr(type(self), method) is not getattr(NonlinearPlant, method)
 
     @property
     def sees_state(self) -> bool:
         """Whether the observation tells the whole state."""
-        return self.observe == "state"
+        return self.observe == "state" or not self.writes("sense")
 
-    @property
-    def look(self) -> Look:
-        """How it is drawn."""
-        raise NotImplementedError
+    @functools.cached_property
+    def dynamics(self) -> Dynamics:
+        """The compiled form."""
+        definition = self.definition()
+        if self.termination_cost and definition.terminates is None:
+            raise ValueError("termination_cost is given, but this plant never terminates. Leave it out.")
+        return compile_plant(definition, self.noise, self.randomise, self.termination_cost)
+
+    def definition(self) -> Definition:
+        """Return the methods above as functions of a lane's drawn parameters."""
+        kind, plant, corners = type(self), LanePlant(self, NonlinearPlant), self._corners() or [self]
+        step, sense, show_state, terminates = kind.step, kind.sense, kind.show_state, kind.terminates
+        middle, half_width = _pair("start", self.start())
+        n = len(middle)
+        check_size("states", n)
+        boxes = np.array([checked_limits(*_pair("limits", each.limits())) for each in corners])
+        clips, shifts = np.ptp(boxes, axis=0).any(), np.ptp([_pair("start", c.start()) for c in corners], axis=0).any()
+
+        def lane_step(p: Array, x: Array, u: Array, w: Array) -> Any:
+            return step(plant(p), x, u, w)
+
+        def clipped_step(p: Array, x: Array, u: Array, w: Array) -> Any:
+            return step(plant(p), x, np.clip(u, *map(np.asarray, plant(p).limits())), w)
+
+        def start_box(p: Array, x: Array, u: Array, w: Array) -> Any:
+            return np.concatenate([np.asarray(part) + np.zeros(n) for part in plant(p).start()])
+
+        observation = None
+        if not self.sees_state:
+            observation = Checked("sense", lambda p, x, u, w: sense(plant(p), x, w), (None,))
+        elif self.writes("show_state"):
+            observation = Checked("show_state", lambda p, x, u, w: show_state(plant(p), x), (None,))
+        ending = Checked("terminates", lambda p, x, u, w: terminates(plant(p), x), (1,))
+        return Definition(
+            step=Checked("step", clipped_step if clips else lane_step, (n, 1)),
+            names=("step", "step"),
+            sense=observation,
+            terminates=ending if self.writes("terminates") else None,
+            start_box=Checked("start", start_box, (2 * n,)) if shifts else None,
+            start=Start(mean=middle, factor=np.zeros((n, n)), half_width=half_width),
+            limits=(boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)),
+            noises=checks.count("noises", self.noises, 0),
+            author=kind,
+            digest=self.digest,
+        )
+
+    def digest(self) -> str:
+        """Return text that changes with the plant's code, its parameters, or anything that they read."""
+        return Fingerprint(type(self), tuple(self.__getstate__().items())).digest
+
+    def picture(self) -> Scene:
+        """Return what cameras and lidar see."""
+        example = self.dynamics.nominal, self.dynamics.start.mean
+        if self.writes("scene"):
+            return Scene(self._drawing, example, self.lidar, self.min_size)
+        goal = self.equilibrium[0] if self.operating_point() and self.equilibrium else np.zeros(len(example[1]))
+        start = dataclasses.replace(self.dynamics.start, mean=example[1] - goal)
+        return bars(start.typical, goal, example)
+
+    def _drawing(self) -> Drawing:
+        plant = LanePlant(self, NonlinearPlant)
+        return lambda p, x: plant(p).scene(x)
 
     @property
     def state_limit(self) -> Array:
-        """A lane freezes beyond this."""
-        return np.full(len(self.dynamics.start), 1e5)
+        """A lane freezes beyond ± this."""
+        return FAR * np.maximum(self.dynamics.start.typical, 1)
+
+    def costs(self, x: Array, u: Array) -> Array:
+        """Return the cost of a step without noise, for states and actions in rows."""
+        return self.dynamics.apply("step", x, u, np.zeros((len(x), self.dynamics.noises)))[:, -1]
+
+    @functools.cached_property
+    def equilibrium(self) -> tuple[Array, Array] | None:
+        """The goal state and the action that holds it, if there is one."""
+        return equilibria.find(self.dynamics, self.operating_point()) if self.smooth else None
 
     @property
-    def equilibrium(self) -> tuple[Array, Array] | None:
-        """The goal state and the action that holds it, if the plant is smooth there."""
-        return np.zeros(len(self.dynamics.start)), np.zeros(len(self.dynamics.action_limit))
+    def idle_action(self) -> Array:
+        """The action without feedback: that of the goal, or else of rest."""
+        assert self.dynamics.limits is not None
+        return self.equilibrium[1] if self.equilibrium else rest_action(*self.dynamics.limits)
 
     def error(self, x: Array) -> Array:
         """Return x (episodes, states) less the goal, with angles wrapped."""
-        return x
-
-    def steer(self, x: Array, local: Array) -> Array:
-        """Return the reference controller's action at states x, given the action of the local LQR."""
-        return local
+        error: Array = x - (self.equilibrium[0] if self.equilibrium else 0.0)
+        error[:, list(self.angles)] = wrap(error[:, list(self.angles)])
+        return error
 
     def linearise(self, *, sensors: bool = False) -> LinearPlant:
-        """Return the linear-quadratic problem in x − goal, by central differences of the simulator.
+        """Return the linear-quadratic problem in x − goal and u − the goal's action.
 
         Args:
             sensors: Whether to include C and V. Without them the controller sees the state.
         """
         if self.equilibrium is None:
             raise ValueError("This plant has no smooth goal to linearise at.")
-        d = self.dynamics
-        n, m = len(d.start), len(d.action_limit)
-        centre = np.concatenate([*self.equilibrium, np.zeros(d.noises)])
-        spread = d.start_factor @ d.start_factor.T + np.diag(d.start_spread**2 / 3)
-        units = np.concatenate([np.sqrt(np.diag(spread)), d.action_limit, np.ones(d.noises)])
-        steps = np.diag(1e-3 * np.where(units > 0, np.minimum(units, 1), 1))
-
-        def slopes(name: str, points: Array, along: Array) -> Array:
-            """Fourth-order differences: shape (points, along, outputs)."""
-            grid = points[:, None] + np.multiply.outer([-2, -1, 1, 2], along)[:, None]
-            values = d.apply(name, *np.hsplit(grid.reshape(-1, len(centre)), [n, n + m]))
-            a, b, c, e = values.reshape(*grid.shape[:3], -1)
-            result: Array = (8 * (c - b) - (e - a)) / (12 * along.sum(axis=1, keepdims=True))
-            return result
-
-        A, B, F = np.hsplit(slopes("step", centre[None], steps)[0, :, :n].T, [n, n + m])
-        C, _, G = np.hsplit(slopes("observe", centre[None], steps)[0].T, [n, n + m])
-        moves = steps[: n + m]
-        ahead, behind = (slopes("step", centre + sign * moves / 10, moves / 10)[..., n] for sign in (1, -1))
-        hessian = (ahead - behind) / (moves.sum(axis=1, keepdims=True) / 5)
-        values, vectors = np.linalg.eigh((hessian + hessian.T) / 4)
-        if values[0] < -1e-6 * values[-1]:
-            raise ValueError("The goal is not a minimum of the cost, so it has no local oracle.")
-        weight = (vectors * np.maximum(values, 0)) @ vectors.T
-        weight[np.abs(weight) < 1e-12 * values[-1]] = 0
-        sensor: dict[str, Any] = {"C": C, "V": G @ G.T, "S": F @ G.T} if sensors else {}
-        start: dict[str, Any] = {"Sigma0": spread, "x0_mean": self.error(d.start[None])[0]}
-        Q, R, N = weight[:n, :n], weight[n:, n:], weight[:n, n:]
-        return LinearPlant(A, B, Q, R, N=N, W=F @ F.T, gamma=self.gamma, **start, **sensor)
+        start = self.error(self.dynamics.start.mean[None])[0]
+        return equilibria.linearise(self.dynamics, *self.equilibrium, sensors, x0_mean=start, gamma=self.gamma)
 
 
-def box_start(middle: Any, spread: Any) -> dict[str, Any]:
-    """The start fields of `Dynamics`, for x₀ uniform within middle ± spread."""
-    n = len(spread)
-    return {"start": np.zeros(n) + middle, "start_spread": np.array(spread, float), "start_factor": np.zeros((n, n))}
+def _pair(name: str, result: Any) -> tuple[Array, Array]:
+    """Return what `start` or `limits` gave as two vectors. One number may stand for either."""
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise ValueError(f"{name} must return a tuple of two vectors; got {result!r:.60}.")
+    size = max(checks.real_array(f"What {name} returns", each).size for each in result)
+    first, second = (checks.vector(f"Each vector that {name} returns", each, size) for each in result)
+    return first, second
 
 
-def wrapped(x: Array, angle: int) -> Array:
-    """Return a copy of x (episodes, states) with one column wrapped into [−π, π)."""
-    x = x.copy()
-    x[:, angle] = (x[:, angle] + np.pi) % (2 * np.pi) - np.pi
-    return x
-
-
-@inline
-def soft_square(square: float) -> float:
-    """Return e² for small e and 2|e| for large e, so that a far-off episode does not drown the others."""
-    return 2 * square / (float(np.sqrt(1 + square)) + 1)
-
-
-@helper
-def runge_kutta(stage: int, dt: float, x: Array, slope: Array, probe: Array, after: Array) -> None:
-    """One of the four stages of RK4: add the `slope` at `probe` to `after`, and move the probe."""
-    if stage == 0:
-        copy(x, after)
-    weight, reach = dt / 6 if stage % 3 == 0 else dt / 3, dt if stage == 2 else dt / 2
-    for i in range(x.size):
-        after.flat[i] += weight * slope.flat[i]
-    for i in range(x.size):
-        probe.flat[i] = x.flat[i] + reach * slope.flat[i]
+def checked_limits(low: Array, high: Array) -> tuple[Array, Array]:
+    """Refuse an action box that is empty."""
+    if not len(low) or np.any(low >= high):
+        raise ValueError(f"Each input's lower limit must lie below its upper limit; got {low} and {high}.")
+    return low, high

@@ -5,157 +5,151 @@ Contact is rigid and inelastic, and is solved for impulses: the bodies never ove
 them stays in the friction cone.
 """
 
-import math
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy import clip, cos, sin, sqrt, where
 
 from .. import checks
 from ..checks import Array
-from ..kernels.arrays import copy
-from ..kernels.elementary import clip, sincos
-from ..kernels.jit import inline
-from .base import Dynamics, observe_state
-from .nonlinear import NonlinearPlant, box_start
-from .scenes import BLUE, GREEN, GREY, RED, Look, capsule
+from ..kernels.tracing import iterate
+from .nonlinear import NonlinearPlant
+from .parameters import NonNegative, Positive
+from .scenes import BLUE, GREEN, GREY, RED, Capsule, disc
 
-# Rows of scratch: the contact's normal and gap, its impulses, and the table's impulses.
-_NX, _NY, _GAP, _NORMAL, _TANGENT, _TABLE_X, _TABLE_Y, _TABLE_SPIN, _SCRATCH = range(9)
-
-
-@inline
-def _contact(s: Array, c: Array, i: int, h: float, finger: float, puck: float, radius: float, cone: float) -> None:
-    """Correct the normal and then the tangential impulse. `finger` and `puck` are inverse masses."""
-    nx, ny = c[_NX, i], c[_NY, i]
-    vx, vy = s[6, i] - s[2, i], s[7, i] - s[3, i]
-    normal = max(c[_NORMAL, i] - (vx * nx + vy * ny + c[_GAP, i] / h) / (finger + puck), 0.0)
-    slip = vy * nx - vx * ny - radius * s[9, i]
-    tangent = clip(c[_TANGENT, i] - slip / (finger + 3 * puck), -cone * normal, cone * normal)
-    push, rub = normal - c[_NORMAL, i], tangent - c[_TANGENT, i]
-    c[_NORMAL, i], c[_TANGENT, i] = normal, tangent
-    jx, jy = push * nx - rub * ny, push * ny + rub * nx
-    s[2, i], s[3, i] = s[2, i] - finger * jx, s[3, i] - finger * jy
-    s[6, i], s[7, i], s[9, i] = s[6, i] + puck * jx, s[7, i] + puck * jy, s[9, i] - 2 * puck * rub / radius
+FINGER, FINGER_VELOCITY, PUCK, PUCK_VELOCITY, ANGLE, SPIN = slice(0, 2), slice(2, 4), slice(4, 6), slice(6, 8), 8, 9
+# The solver corrects the impulses at most so often, and stops once they change by less than this share.
+MOST_TURNS, SETTLED = 12, 1e-3
+# A puck whose speed is below this share of what the table takes away in a substep has stopped.
+STOPPED = 1e-2
+# Keeps a division by a length of zero finite.
+TINY = 1e-300
 
 
-@inline
-def _table(s: Array, c: Array, i: int, limit: float, radius: float) -> None:
-    """Let the table take away as much of the puck's motion as Coulomb friction can: a speed of `limit`."""
-    vx, vy, spin = s[6, i] - c[_TABLE_X, i], s[7, i] - c[_TABLE_Y, i], s[9, i] - c[_TABLE_SPIN, i]
-    share = min(limit / (math.sqrt(vx * vx + vy * vy) + 1e-300), 1.0)
-    most = 4 * limit / (3 * radius)
-    c[_TABLE_X, i], c[_TABLE_Y, i], c[_TABLE_SPIN, i] = -share * vx, -share * vy, -clip(spin, -most, most)
-    s[6, i], s[7, i], s[9, i] = vx - share * vx, vy - share * vy, spin - clip(spin, -most, most)
-
-
-def _step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    h, finger, puck, radius, reach, cone, drag, force_std = p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]
-    static, kinetic, lanes, s, c = p[8], p[9], x.shape[1], out[:10], out[11:]
-    copy(x, s)
-    for _ in range(int(p[10])):
-        for i in range(lanes):
-            for axis in range(2):
-                s[2 + axis, i] = (s[2 + axis, i] + h * finger * (u[axis, i] + force_std * z[axis, i])) * drag
-            dx, dy = s[4, i] - s[0, i], s[5, i] - s[1, i]
-            distance = math.sqrt(dx * dx + dy * dy) + 1e-300
-            c[_NX, i], c[_NY, i], c[_GAP, i] = dx / distance, dy / distance, distance - reach
-            for row in range(_NORMAL, _SCRATCH):
-                c[row, i] = 0.0
-            if s[6, i] == 0 and s[7, i] == 0 and s[9, i] == 0:
-                # A puck at rest acts as a wall, unless holding it would take more than static friction.
-                vx, vy = s[2, i], s[3, i]
-                _contact(s, c, i, h, finger, 0.0, radius, cone)
-                needed = max(math.sqrt(c[_NORMAL, i] ** 2 + c[_TANGENT, i] ** 2), 1.5 * abs(c[_TANGENT, i]))
-                if needed * puck <= static:
-                    continue
-                s[2, i], s[3, i], c[_NORMAL, i], c[_TANGENT, i] = vx, vy, 0.0, 0.0
-            for _ in range(12):
-                before = c[_NORMAL, i] + c[_TANGENT, i]
-                _table(s, c, i, kinetic, radius)
-                _contact(s, c, i, h, finger, puck, radius, cone)
-                if abs(c[_NORMAL, i] + c[_TANGENT, i] - before) <= 1e-3 * c[_NORMAL, i]:
-                    break
-            if s[6, i] ** 2 + s[7, i] ** 2 + (radius * s[9, i]) ** 2 < (1e-2 * kinetic) ** 2:
-                s[6, i] = s[7, i] = s[9, i] = 0.0  # What is left is the solver's residue: the puck has stopped.
-                _contact(s, c, i, h, finger, 0.0, radius, cone)
-        for row in (0, 1, 4, 5, 8):
-            rate = row + (1 if row == 8 else 2)
-            for i in range(lanes):
-                s[row, i] += h * s[rate, i]
-    for i in range(lanes):
-        gap = math.sqrt((x[4, i] - x[0, i]) ** 2 + (x[5, i] - x[1, i]) ** 2) - reach
-        out[10, i] = math.sqrt(x[4, i] ** 2 + x[5, i] ** 2) + 0.1 * abs(gap) + 0.001 * (u[0, i] ** 2 + u[1, i] ** 2)
-    return 0
-
-
-def _observe(p: Array, x: Array, u: Array, z: Array, y: Array) -> int:
-    for row in range(4):
-        for i in range(x.shape[1]):
-            y[row, i] = x[row + 2 * (row // 2), i] + p[11] * z[2 + row, i]
-    return 0
-
-
-def _scene(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    radius, reach = p[3], p[4]
-    for i in range(x.shape[1]):
-        sine, cosine = sincos(x[8, i])
-        across, up = x[4, i], x[5, i]
-        capsule(out, 0, i, 0.0, 0.0, 0.0, 0.0, 1.25 * radius)
-        capsule(out, 1, i, across, up, across, up, radius)
-        capsule(out, 2, i, across, up, across + 0.7 * radius * cosine, up + 0.7 * radius * sine, 0.15 * radius)
-        capsule(out, 3, i, x[0, i], x[1, i], x[0, i], x[1, i], reach - radius)
-    return 0
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Push(NonlinearPlant):
-    """The action is the force on the finger. The sensors give the positions of the finger and the puck."""
+    """The action is the force on the finger. The sensors give the positions of the finger and the puck.
 
-    finger_mass: float = 0.5
-    finger_radius: float = 0.05
-    finger_drag: float = 4.0
-    puck_mass: float = 0.5
-    puck_radius: float = 0.12
-    contact_friction: float = 0.5
-    static_friction: float = 0.25
-    kinetic_friction: float = 0.2
-    gravity: float = 9.81
-    max_force: float = 3.0
-    dt: float = 0.1
+    Below, `v` is the five velocities: the finger's (2), the puck's (2) and its spin.
+    """
+
+    finger_mass: Positive = 0.5
+    finger_radius: Positive = 0.05
+    finger_drag: NonNegative = 4.0
+    puck_mass: Positive = 0.5
+    puck_radius: Positive = 0.12
+    contact_friction: NonNegative = 0.5
+    static_friction: NonNegative = 0.25
+    kinetic_friction: NonNegative = 0.2
+    gravity: NonNegative = 9.81
+    max_force: Positive = 3.0
+    dt: Positive = 0.1
     substeps: int = 4
-    force_std: float = 0.1
-    sensor_std: float = 0.003
+    force_std: NonNegative = 0.1
+    sensor_std: NonNegative = 0.003
 
-    positive = ("finger_mass", "finger_radius", "puck_mass", "puck_radius", "max_force", "dt")
+    noises = 6
+    smooth = False
 
-    def _build(self) -> Dynamics:
+    def check(self) -> None:
+        checks.count("substeps", self.substeps, 1, 1000)
         if self.static_friction < self.kinetic_friction:
             raise ValueError("static_friction cannot be below kinetic_friction.")
-        sensed, h = self.observe == "sensors", self.dt / checks.count("substeps", self.substeps, 1, 1000)
-        reach = self.puck_radius + self.finger_radius
-        bodies = [h, 1 / self.finger_mass, 1 / self.puck_mass, self.puck_radius, reach, self.contact_friction]
-        finger = [1 / (1 + h * self.finger_drag / self.finger_mass), self.noise * self.force_std]
-        table = [self.static_friction * self.gravity * h, self.kinetic_friction * self.gravity * h]
-        return Dynamics(
-            _step,
-            _observe if sensed else observe_state,
-            _scene,
-            np.array([*bodies, *finger, *table, self.substeps, self.noise * self.sensor_std]),
-            observations=4 if sensed else 10,
-            noises=6,
-            action_limit=np.full(2, self.max_force),
-            scratch=_SCRATCH,
-            nanoseconds=100,
-            **box_start([-0.68 - reach, 0, 0, 0, -0.45, 0, 0, 0, 0, 0], [0.05, 0.2, 0, 0, 0.1, 0.25, 0, 0, 0, 0]),
-        )
 
     @property
-    def look(self) -> Look:
-        return Look(self.dynamics.parameters, (GREEN, RED, GREY, BLUE), (False, True, False, True), min_size=16)
+    def reach(self) -> float:
+        """The distance between the centres when the bodies touch."""
+        return self.puck_radius + self.finger_radius
 
     @property
-    def equilibrium(self) -> None:
-        return None
+    def h(self) -> float:
+        """The length of a substep."""
+        return self.dt / self.substeps
+
+    def start(self) -> tuple[Any, Any]:
+        return (-0.68 - self.reach, 0, 0, 0, -0.45, 0, 0, 0, 0, 0), (0.05, 0.2, 0, 0, 0.1, 0.25, 0, 0, 0, 0)
+
+    def limits(self) -> tuple[Any, Any]:
+        return [-self.max_force] * 2, [self.max_force] * 2
+
+    def step(self, x: Array, u: Array, w: Array) -> tuple[Any, Any]:
+        offset = x[PUCK] - x[FINGER]
+        cost = sqrt(x[PUCK] @ x[PUCK]) + 0.1 * abs(sqrt(offset @ offset) - self.reach) + 0.001 * (u @ u)
+        return iterate(self.substep, x, int(self.substeps), u + self.force_std * w[:2]), cost
+
+    def substep(self, x: Array, force: Array) -> tuple[Any, bool]:
+        """Return the state h later: first the new velocities, and then the positions that they lead to."""
+        kept = 1 / (1 + self.h * self.finger_drag / self.finger_mass)
+        finger = (x[FINGER_VELOCITY] + self.h / self.finger_mass * force) * kept
+        v = np.array([*finger, *x[PUCK_VELOCITY], x[SPIN]])
+        offset = x[PUCK] - x[FINGER]
+        distance = sqrt(offset @ offset) + TINY
+        geometry = offset / distance, (distance - self.reach) * (1 / self.h)
+
+        # A puck at rest acts as a wall, unless holding it would take more than static friction.
+        blocked, (push, rub) = self.contact(v, (0.0, 0.0), geometry, 0.0)
+        needed = np.maximum(sqrt(push**2 + rub**2), 1.5 * abs(rub))  # The table resists turning with 2/3 of the arm.
+        at_rest = (v[2] == 0) & (v[3] == 0) & (v[4] == 0)
+        sticks = at_rest & (needed * (1 / self.puck_mass) <= self.static_friction * self.gravity * self.h)
+
+        solved = iterate(self.correct, (*v, 0, 0, 0, 0, 0), MOST_TURNS, geometry, sticks)
+        v, impulses = solved[:5], solved[5:7]
+        stops = v[2] ** 2 + v[3] ** 2 + (self.puck_radius * v[4]) ** 2 < (STOPPED * self.braking) ** 2
+        stopped, _ = self.contact(np.array([v[0], v[1], 0, 0, 0]), impulses, geometry, 0.0)
+        v = where(sticks, blocked, where(stops, stopped, v))
+
+        moved = np.array([*x[FINGER], *x[PUCK], x[ANGLE]]) + self.h * v
+        return (*moved[:2], *v[:2], *moved[2:4], *v[2:4], moved[4], v[4]), False
+
+    def correct(self, state: Array, geometry: tuple[Array, float], sticks: bool) -> tuple[Any, Any]:
+        """Take one turn of the solver, whose state is v, the contact's impulses (2) and the table's (3)."""
+        v, before, friction = state[:5], state[5:7], state[7:]
+        v, friction = self.table(v, friction)
+        v, (push, rub) = self.contact(v, before, geometry, 1 / self.puck_mass)
+        return (*v, push, rub, *friction), sticks | (abs(push + rub - (before[0] + before[1])) <= SETTLED * push)
+
+    def contact(self, v: Array, impulses: Any, geometry: tuple[Array, float], puck: float) -> tuple[Array, Any]:
+        """Correct the normal and the tangential impulse, and return v and those.
+
+        Args:
+            v: With the impulses so far.
+            impulses: Those.
+            geometry: The unit vector from the finger to the puck, and the speed that would just close the gap.
+            puck: Its inverse mass; 0 for a wall.
+        """
+        (normal, closing), finger = geometry, 1 / self.finger_mass
+        tangent, relative = np.array([-normal[1], normal[0]]), v[2:4] - v[:2]
+        push = np.maximum(impulses[0] - (relative @ normal + closing) * (1 / (finger + puck)), 0)
+        slip, cone = relative @ tangent - self.puck_radius * v[4], self.contact_friction * push
+        rub = clip(impulses[1] - slip * (1 / (finger + 3 * puck)), -cone, cone)
+        change = (push - impulses[0]) * normal + (rub - impulses[1]) * tangent
+        turn = -2 * puck / self.puck_radius * (rub - impulses[1])
+        return v + np.array([*(-finger * change), *(puck * change), turn]), (push, rub)
+
+    @property
+    def braking(self) -> float:
+        """The speed that the table's friction takes away in a substep."""
+        return self.kinetic_friction * self.gravity * self.h
+
+    def table(self, v: Array, friction: Array) -> tuple[Array, Array]:
+        """Take away as much of the puck's motion as Coulomb friction can, in place of what was taken so far."""
+        slide, spin = v[2:4] - friction[:2], v[4] - friction[2]
+        share = np.minimum(self.braking / (sqrt(slide @ slide) + TINY), 1)
+        most = 4 * self.braking / (3 * self.puck_radius)
+        friction = -np.array([*(share * slide), clip(spin, -most, most)])
+        return np.array([*v[:2], *(slide + friction[:2]), spin + friction[2]]), friction
+
+    def sense(self, x: Array, w: Array) -> Any:
+        return np.array([*x[FINGER], *x[PUCK]]) + self.sensor_std * w[2:]
+
+    def scene(self, x: Array) -> list[Capsule]:
+        puck, radius = x[PUCK], self.puck_radius
+        mark = puck + 0.7 * radius * np.array([cos(x[ANGLE]), sin(x[ANGLE])])
+        return [
+            disc((0, 0), 1.25 * radius, GREEN, solid=False),
+            disc(puck, radius, RED),
+            Capsule(puck, mark, 0.15 * radius, GREY, solid=False),
+            disc(x[FINGER], self.finger_radius, BLUE),
+        ]
 
     def steer(self, x: Array, local: Array) -> Array:
         """Circle to the far side of the puck, push along the line to the goal, and stop there."""

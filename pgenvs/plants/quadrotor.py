@@ -3,117 +3,80 @@
 State: position (2), tilt, velocity (2), spin, the reference's position (2) and velocity (2), wind (2).
 """
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy import cos, exp, sin, sqrt
 
 from ..checks import Array
-from ..kernels.arrays import copy
-from ..kernels.elementary import sincos
-from .base import Dynamics, observe_state
-from .nonlinear import NonlinearPlant, box_start, runge_kutta, soft_square, wrapped
-from .scenes import BLUE, GREEN, RED, Look, capsule
+from .maths import runge_kutta, soft_square
+from .nonlinear import NonlinearPlant
+from .parameters import NonNegative, Positive
+from .scenes import BLUE, GREEN, RED, Capsule, disc
+
+POSITION, TILT, VELOCITY, SPIN = slice(0, 2), 2, slice(3, 5), 5
+TARGET, TARGET_VELOCITY, WIND = slice(6, 8), slice(8, 10), slice(10, 12)
+# The reference is an oscillator on each axis, with these multiples of `reference_rate` and this damping ratio.
+RATES, DAMPING = np.array([1.0, 1.5]), 0.02
+# The picture shows so many metres to either side.
+VIEW = 2
 
 
-def _step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    dt, mass, leverage, gravity, drag, spin_drag, rate = p[0], p[1], p[2], p[3], p[4], p[5], p[6]
-    lanes, slope, probe = x.shape[1], out[13:23], out[23:33]
-    copy(x[:10], probe)
-    for stage in range(4):
-        copy(probe[3:6], slope[:3])
-        copy(probe[8:10], slope[6:8])
-        for i in range(lanes):
-            sine, cosine = sincos(probe[2, i])
-            lift = gravity + (u[0, i] + u[1, i]) / mass
-            slope[3, i], slope[4, i] = -lift * sine, lift * cosine - gravity
-        for i in range(lanes):
-            slope[5, i] = leverage * (u[1, i] - u[0, i]) - spin_drag * probe[5, i]
-        for axis in range(2):
-            frequency = rate * (1 + 0.5 * axis)
-            for i in range(lanes):
-                slope[3 + axis, i] += drag * (x[10 + axis, i] - probe[3 + axis, i])
-            for i in range(lanes):
-                slope[8 + axis, i] = -frequency * (frequency * probe[6 + axis, i] + 0.04 * probe[8 + axis, i])
-        runge_kutta(stage, dt, x[:10], slope, probe, out[:10])
-    persistence, gust, tracking, effort = p[7], p[8], p[9], p[10]
-    for axis in range(2):
-        for i in range(lanes):
-            out[10 + axis, i] = persistence * x[10 + axis, i] + gust * z[axis, i]
-    for i in range(lanes):
-        miss = (x[0, i] - x[6, i]) ** 2 + (x[1, i] - x[7, i]) ** 2
-        out[12, i] = tracking * soft_square(miss) + effort * (u[0, i] ** 2 + u[1, i] ** 2)
-    return 0
-
-
-def _observe(p: Array, x: Array, u: Array, z: Array, y: Array) -> int:
-    for row in range(3):
-        target = 1.0 if row < 2 else 0.0
-        for i in range(x.shape[1]):
-            y[row, i] = x[row, i] - target * x[6 + row, i] + p[11] * z[2 + row, i]
-    copy(x[6:10], y[3:])
-    return 0
-
-
-def _scene(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    for i in range(x.shape[1]):
-        sine, cosine = sincos(x[2, i])
-        across, up = x[0, i] / 2, x[1, i] / 2
-        capsule(out, 0, i, x[6, i] / 2, x[7, i] / 2, x[6, i] / 2, x[7, i] / 2, 0.08)
-        capsule(out, 1, i, across - 0.2 * cosine, up - 0.2 * sine, across + 0.2 * cosine, up + 0.2 * sine, 0.03)
-        for shape in range(2, 4):
-            reach = 0.4 * shape - 1
-            tip_x, tip_y = across + reach * cosine, up + reach * sine
-            capsule(out, shape, i, tip_x, tip_y, tip_x - 0.07 * sine, tip_y + 0.07 * cosine, 0.04)
-    return 0
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Quadrotor(NonlinearPlant):
     """Actions are the left and right thrust above hover.
 
     The sensors give the tracking error (2) and the tilt with noise, then the reference's position and velocity.
     """
 
-    mass: float = 0.5
-    arm: float = 0.1
-    inertia: float = 0.01
-    gravity: float = 9.81
-    drag: float = 0.25
-    spin_drag: float = 0.03
-    max_thrust: float = 1.5
-    reference_rate: float = 0.8
-    gust_std: float = 1.0
-    gust_time: float = 1.0
-    tracking_weight: float = 1.0
-    effort_weight: float = 0.05
-    dt: float = 0.05
-    sensor_std: float = 0.005
+    mass: Positive = 0.5
+    arm: Positive = 0.1
+    inertia: Positive = 0.01
+    gravity: Positive = 9.81
+    drag: NonNegative = 0.25
+    spin_drag: NonNegative = 0.03
+    max_thrust: Positive = 1.5
+    reference_rate: Positive = 0.8
+    gust_std: NonNegative = 1.0
+    gust_time: Positive = 1.0
+    tracking_weight: Positive = 1.0
+    effort_weight: NonNegative = 0.05
+    dt: Positive = 0.05
+    sensor_std: NonNegative = 0.005
 
-    positive = (
-        "mass", "arm", "inertia", "gravity", "max_thrust", "reference_rate", "gust_time", "tracking_weight", "dt",
-    )  # fmt: skip
+    noises = 5
+    angles = (TILT,)
 
-    def _build(self) -> Dynamics:
-        sensed, persistence = self.observe == "sensors", np.exp(-self.dt / self.gust_time)
-        body = [self.dt, self.mass, self.arm / self.inertia, self.gravity, self.drag / self.mass]
-        wind = [persistence, self.noise * self.gust_std * np.sqrt(1 - persistence**2)]
-        rest = [self.tracking_weight, self.effort_weight, self.noise * self.sensor_std]
-        return Dynamics(
-            _step,
-            _observe if sensed else observe_state,
-            _scene,
-            np.array([*body, self.spin_drag / self.inertia, self.reference_rate, *wind, *rest]),
-            observations=7 if sensed else 12,
-            noises=5,
-            action_limit=np.full(2, self.max_thrust),
-            scratch=20,
-            nanoseconds=50,
-            **box_start(0, [0.4, 0.4, 0.1, 0.1, 0.1, 0.1, 0.7, 0.7, 0.7, 0.7, 0, 0]),
-        )
+    def start(self) -> tuple[Any, Any]:
+        return 0, (0.4, 0.4, 0.1, 0.1, 0.1, 0.1, 0.7, 0.7, 0.7, 0.7, 0, 0)
 
-    @property
-    def look(self) -> Look:
-        return Look(self.dynamics.parameters, (GREEN, BLUE, RED, RED), (False, True, True, True), min_size=16)
+    def limits(self) -> tuple[Any, Any]:
+        return [-self.max_thrust] * 2, [self.max_thrust] * 2
 
-    def error(self, x: Array) -> Array:
-        return wrapped(x, 2)
+    def slope(self, x: Array, u: Array, wind: Array) -> Any:
+        """Return ẋ, for the state without the wind."""
+        left, right = u
+        lift = self.gravity + (left + right) / self.mass
+        thrust = np.array([-lift * sin(x[TILT]), lift * cos(x[TILT]) - self.gravity])
+        acceleration = thrust + self.drag / self.mass * (wind - x[VELOCITY])
+        turn = self.arm / self.inertia * (right - left) - self.spin_drag / self.inertia * x[SPIN]
+        rates = self.reference_rate * RATES
+        swing = -rates * (rates * x[TARGET] + 2 * DAMPING * x[TARGET_VELOCITY])
+        return *x[VELOCITY], x[SPIN], *acceleration, turn, *x[TARGET_VELOCITY], *swing
+
+    def step(self, x: Array, u: Array, w: Array) -> tuple[Any, Any]:
+        moved = runge_kutta(self.slope, x[: WIND.start], self.dt, u, x[WIND])
+        persistence = exp(-self.dt / self.gust_time)
+        wind = persistence * x[WIND] + self.gust_std * sqrt(1 - persistence**2) * w[:2]
+        miss = x[POSITION] - x[TARGET]
+        return (*moved, *wind), self.tracking_weight * soft_square(miss @ miss) + self.effort_weight * (u @ u)
+
+    def sense(self, x: Array, w: Array) -> Any:
+        measured = np.array([*(x[POSITION] - x[TARGET]), x[TILT]]) + self.sensor_std * w[2:]
+        return *measured, *x[TARGET], *x[TARGET_VELOCITY]
+
+    def scene(self, x: Array) -> list[Capsule]:
+        middle = x[POSITION] / VIEW
+        along, up = np.array([cos(x[TILT]), sin(x[TILT])]), np.array([-sin(x[TILT]), cos(x[TILT])])
+        left, right = middle - 0.2 * along, middle + 0.2 * along
+        rotors = [Capsule(tip, tip + 0.07 * up, 0.04, RED) for tip in (left, right)]
+        return [disc(x[TARGET] / VIEW, 0.08, GREEN, solid=False), Capsule(left, right, 0.03, BLUE), *rotors]

@@ -1,47 +1,38 @@
-"""Turn a user's f, g and cost into lane functions: compiled if Numba can, called in Python if not."""
+"""What a user's f, g and cost look like, and how to call each of them as a function of (p, x, u, w)."""
 
-import functools
 import inspect
-import warnings
-import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
 from ..checks import Array
-from ..fingerprint import Fingerprint
-from ..kernels.jit import FLAGS, LANE_SIGNATURE
-from .base import REASONS
+from ..kernels.rebinding import Function
 
-NAMES = ("f", "g", "cost")
-_F, _G, _COST = 0, 4, 8
-_RAISED, _SHAPE, _NAN = 1, 2, 3
-_PROBLEMS = {_RAISED: "raised an exception", _SHAPE: "returned the wrong shape", _NAN: "returned NaN"}
+# The arguments that each function always takes. f and g may take their noise after those.
+_ARGUMENTS = {"f": ["x", "u"], "g": ["x"], "cost": ["x", "u"], "terminate": ["x"]}
 # An optional last parameter is the noise only if it has such a name, and is 0 or None.
 # A required one is the noise unless its name says that it is time.
 _NOISE_NAMES = ("w", "e", "v", "noise", "disturbance")
 _TIME_NAMES = ("t", "dt", "h", "ts", "tau", "delta_t", "time", "timestep", "time_step", "step", "period", "params")
-# What a sensor reads where it overflows.
-_LARGEST_READING = 1e30
 
-Function = Callable[..., Any]
+
+def _parameters(function: Function) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # A built-in, such as np.sin.
+        return None
 
 
 def takes_noise(name: str, function: Function) -> bool:
     """Say whether f has a parameter for w after (x, u), or g one for e after x."""
-    before = 2 if name == "f" else 1
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # A built-in, such as np.sin.
+    before, parameters = len(_ARGUMENTS[name]), _parameters(function)
+    if parameters is None or name not in ("f", "g"):
         return False
     if any(each.kind is each.VAR_POSITIONAL for each in parameters):
         return True
-    positional = [
-        each for each in parameters if each.kind is not each.KEYWORD_ONLY and each.kind is not each.VAR_KEYWORD
-    ]
+    positional = [each for each in parameters if each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)]
     required = [each.name for each in positional if each.default is each.empty]
     like_an_ode = len(required) > before and required[0] == "t" and required[1] in ("x", "y")
     timed = any(each.lower() in _TIME_NAMES for each in required[before:])
@@ -57,196 +48,79 @@ def takes_noise(name: str, function: Function) -> bool:
     return last.name.lower() in _NOISE_NAMES and (last.default is None or not np.any(last.default))
 
 
-def _store(result: Any, out: Array, lane: int) -> int:
-    values = np.atleast_1d(np.asarray(result))
-    if values.ndim != 1 or len(values) != len(out):
-        return _SHAPE
-    status = 0
-    for row in range(len(out)):
-        out[row, lane] = values.flat[row]
-        status = status if np.isfinite(out[row, lane]) else _NAN
-    return status
+def named_numbers(name: str, function: Function) -> list[str]:
+    """Return a function's parameters that have a number as their default. `randomise` can draw those."""
+    if isinstance(function, SystemFunction):
+        return [key for key, value in function.parameters.items() if _is_number(value)]
+    rest = (_parameters(function) or [])[len(_ARGUMENTS[name]) + takes_noise(name, function) :]
+    return [each.name for each in rest if _is_number(each.default) and each.kind is not each.POSITIONAL_ONLY]
 
 
-def _uniform(f: Function, g: Function, cost: Function, wrap: Function) -> tuple[Function, ...]:
-    """Return f(x, u, w), g(x, e) and cost(x, u), whether or not the user's take their noise."""
-    plain_f, plain_g = wrap(f), wrap(g)
-    return (
-        plain_f if takes_noise("f", f) else wrap(lambda x, u, w: plain_f(x, u)),
-        plain_g if takes_noise("g", g) else wrap(lambda x, e: plain_g(x)),
-        wrap(cost),
-    )
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.floating) and not isinstance(value, bool)
 
 
-def _loops(functions: tuple[Function, ...], wrap: Function, overflows: Function) -> tuple[Function, Function]:
-    """Return the step and the sensor over a block of lanes. p holds a handle, and the noise factors of w and e."""
-    (f, g, cost), store = functions, wrap(_store)
+def of_a_lane(name: str, function: Function, drawn: Sequence[str]) -> Function:
+    """Return a function as one of (p, x, u, w), where p holds the parameters with these names.
 
-    def step(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-        n, size = len(x), int(p[1])
-        w = p[2 : 2 + size * size].reshape(size, size) @ z[:size]
-        for i in range(x.shape[1]):
-            if out[n, i]:  # The lane has frozen.
-                continue
-            # Copies, because the user's functions may write to their arguments.
-            which, status = _COST, store(cost(x[:, i].copy(), u[:, i].copy()), out[n : n + 1], i)
-            if not status:
-                which, status = _F, store(f(x[:, i].copy(), u[:, i].copy(), w[:, i].copy()), out[:n], i)
-            if status == _NAN and (
-                (which == _F and not np.isnan(out[:n, i]).any())
-                or overflows(p[0], which, x[:, i].copy(), u[:, i].copy(), w[:, i].copy())
-            ):
-                out[0, i] = np.inf  # It has run away, so the engine will freeze it.
-            elif status:
-                return which + int(status) + REASONS * i
-        return 0
-
-    def observe(p: Array, x: Array, u: Array, z: Array, y: Array) -> int:
-        skip = int(p[1])
-        e = p[2 + skip * skip :].reshape(len(z) - skip, len(z) - skip) @ z[skip:]
-        for i in range(x.shape[1]):
-            status = store(g(x[:, i].copy(), e[:, i].copy()), y, i)
-            if status == _NAN and overflows(p[0], _G, x[:, i].copy(), e[:, i].copy(), e[:, i].copy()):
-                y[:, i] = _LARGEST_READING
-            elif status:
-                return _G + int(status) + REASONS * i
-        return 0
-
-    return step, observe
+    It is written as text, since Numba takes no `**keywords`.
+    """
+    own = named_numbers(name, function)
+    arguments = _ARGUMENTS[name] + ["w"] * takes_noise(name, function)
+    arguments += [f"{each}=p[{row}]" for row, each in enumerate(drawn) if each in own and each.isidentifier()]
+    lane: Function = eval(f"lambda p, x, u, w: function({', '.join(arguments)})", {"function": function})
+    return lane
 
 
-_LIVE: "weakref.WeakValueDictionary[int, UserFunctions]" = weakref.WeakValueDictionary()
-
-
-def _overflows(handle: float, which: int, x: Array, second: Array, third: Array) -> bool:
-    """Call a function again in Python, and say whether an overflow is why it gave no finite result."""
-    return _overflows_at(_LIVE[int(handle)].functions[which // 4], (x, second, third)[: 3 if which == _F else 2])
-
-
-def _overflows_at(function: Function, arguments: tuple[Array, ...]) -> bool:
-    try:
-        with np.errstate(all="ignore", over="raise"):
-            function(*arguments)
-    except (FloatingPointError, OverflowError):
-        return True
-    except Exception:  # Python raises where compiled code gives NaN, as in math.sqrt(-1).
-        return False
-    return False
-
-
-def _overflows_from_compiled(handle: float, which: int, x: Array, second: Array, third: Array) -> bool:
-    with numba.objmode(answer="boolean"):
-        answer = _overflows(handle, which, x, second, third)
-    return answer
-
-
-def _nan_on_overflow(function: Function, size: int) -> Function:
-    """Python's math module raises where compiled code overflows."""
-
-    def guarded(*arguments: Array) -> Any:
-        try:
-            return function(*arguments)
-        except OverflowError:
-            return np.full(size, np.nan)
-        except ValueError:  # As in math.sin(inf).
-            if not _overflows_at(function, arguments):
-                raise
-            return np.full(size, np.nan)
-
-    return guarded
-
-
-def _guarded(loop: Function, name: int) -> Function:
-    def guarded(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-        try:
-            return int(loop(p, x, u, z, out))
-        except Exception:
-            return name + _RAISED
-
-    return guarded
-
-
-@dataclass(frozen=True)
-class _Source:
-    """Numba freezes whatever a function reads, so compiled code is known by a digest of all that."""
-
-    digest: str
-    functions: tuple[Function, Function, Function] = field(compare=False)
-
-
-@functools.cache
-def _compiled_overflows() -> Any:
-    return numba.njit(_overflows_from_compiled)
-
-
-@functools.lru_cache(maxsize=16)
-def _compiled(source: _Source) -> tuple[Any, ...] | None:
-    def wrap(function: Function) -> Any:
-        return numba.njit(boundscheck=True, **FLAGS)(getattr(function, "py_func", function))
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", numba.NumbaWarning)
-            loops = zip(_loops(_uniform(*source.functions, wrap), wrap, _compiled_overflows()), (_F, _G), strict=True)
-            return tuple(numba.cfunc(LANE_SIGNATURE, **FLAGS)(_guarded(wrap(loop), name)) for loop, name in loops)
-    except Exception:  # Numba has many ways to say that it does not support some Python.
-        return None
-
-
-def _in_python(which: int, p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-    functions = _LIVE[int(p[0])]
-    try:
-        with np.errstate(all="ignore"):
-            return int(functions.loops[which](p, x, u, z, out))
-    except BaseException as error:  # It cannot cross compiled code, so `explain` raises it later.
-        functions.error = error
-        return (_F, _G)[which] + _RAISED
-
-
-@functools.cache
-def _callback(which: int) -> Any:
-    def leave(p: Array, x: Array, u: Array, z: Array, out: Array) -> int:
-        with numba.objmode(status="int64"):
-            status = _in_python(which, p, x, u, z, out)
-        return status
-
-    # Object mode cannot sit in a C callback itself.
-    compiled = numba.njit(LANE_SIGNATURE)(leave)
-    return numba.cfunc(LANE_SIGNATURE)(lambda p, x, u, z, out: compiled(p, x, u, z, out))
-
-
-class UserFunctions:
-    """The lane functions of one user-defined plant.
+@dataclass(frozen=True, eq=False)
+class SystemFunction:
+    """The update or the output function of python-control's `nlsys`, with noise added to its result.
 
     Attributes:
-        handle: Goes first in the plant's parameters, so that a call back into Python finds this object.
+        function: Of (t, x, u, params).
+        inputs: The length of u. An output function is given zeros.
     """
 
-    def __init__(self, f: Function, g: Function, cost: Function, states: int, outputs: int, compile: bool) -> None:
-        def as_it_is(function: Function) -> Function:
-            return function
+    function: Function
+    parameters: dict[str, Any]
+    inputs: int
 
-        self.functions = _uniform(f, g, cost, as_it_is)
-        guarded = tuple(map(_nan_on_overflow, self.functions, (states, outputs, 1)))
-        self.loops = _loops(guarded, as_it_is, _overflows)
-        self.error: BaseException | None = None
-        self.handle = id(self)
-        _LIVE[self.handle] = self
-        fast = None
-        if compile and all(inspect.isfunction(getattr(each, "py_func", each)) for each in (f, g, cost)):
-            read = Fingerprint(f, g, cost)
-            fast = None if read.changeable else _compiled(_Source(read.digest, (f, g, cost)))
-        self.compiled = fast is not None
-        self.step, self.observe = fast or (_callback(0), _callback(1))
+    def __call__(self, *arrays: Array, t: float = 0.0, **drawn: Any) -> Any:
+        x, *u, noise = arrays
+        result = np.ravel(self.function(t, x, u[0] if u else np.zeros(self.inputs), self.parameters | drawn))
+        return result + noise[: len(result)] if len(noise) >= len(result) else result
 
-    def explain(self, reason: int, place: str) -> Exception:
-        """Return the error for a lane function's status."""
-        cause, self.error = self.error, None
-        if cause is not None and not isinstance(cause, Exception):
-            raise cause
-        name = "f or cost" if reason == _F + _RAISED else NAMES[reason // 4]
-        problem = _PROBLEMS[reason % 4] + (" or inf" if reason % 4 == _NAN and name != "f" else "")
-        hint = " Pass compile=False to see it." if reason % 4 == _RAISED and cause is None else ""
-        error = ValueError(f"Your {name} {problem} {place}{f': {cause!r}' if cause else ''}.{hint}")
-        error.__cause__ = cause
-        return error
+    def for_symbols(self, rebind: Function) -> "SystemFunction":
+        """Return the form that is traced."""
+        return SystemFunction(rebind(self.function), self.parameters, self.inputs)
+
+
+def from_system(system: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords of `CustomPlant` for python-control's `nlsys`, joined with the user's."""
+    if "f" in options or ("g" in options and system.outfcn is not None):
+        raise ValueError("The system brings its own f, and its own g if it has an output function. Leave them out.")
+    if system.dt not in (0, None, True) and options.get("dt") not in (None, system.dt):
+        raise ValueError(f"The system is discrete with dt={system.dt}, so dt={options['dt']} cannot hold.")
+    if not system.dt and options.get("dt") is None:
+        raise ValueError("The system is continuous-time. Give its sampling period as dt=.")
+    x = np.ravel(options.get("x0_mean", np.zeros(system.nstates or 0))).astype(float)
+    if len(x) != system.nstates or not system.ninputs:
+        raise ValueError(f"The system has {system.nstates} states and {system.ninputs} inputs; x0_mean has {len(x)}.")
+    found: dict[str, Any] = {"x0_mean": x} | ({"dt": None} if system.dt else {})
+    if not options.keys() & {"action_bound", "action_low", "action_high"}:
+        found["action_bound"] = np.ones(system.ninputs)
+    for key in options.keys() & {"action_bound", "action_low", "action_high"}:
+        found[key] = np.resize(options[key], system.ninputs) if np.size(options[key]) == 1 else options[key]
+    x, u = x + 0.1, np.full(system.ninputs, 0.3)
+    methods = {"f": system.dynamics} | ({"g": system.output} if system.outfcn is not None else {})
+    for name, method in methods.items():
+        with np.errstate(all="ignore"):
+            usual, *later, idle = (method(t, x, each) for t, each in ((0, u), (1.7, u), (1e6, u), (0, 0 * u)))
+        if not all(np.array_equal(usual, each, equal_nan=True) for each in later):
+            raise ValueError("The system depends on t. Make time one of its states.")
+        if name == "g" and not np.array_equal(usual, idle, equal_nan=True):
+            raise ValueError("The system's output depends on u, but a measurement comes before the action.")
+        plain = system.updfcn if name == "f" else system.outfcn
+        function = plain if type(system).__name__ == "NonlinearIOSystem" else method
+        found[name] = SystemFunction(function, dict(system.params), system.ninputs)
+    return options | found

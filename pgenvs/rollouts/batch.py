@@ -18,7 +18,7 @@ class Rollouts:
     Attributes:
         cost: (episodes,) Σ γᵗ·cost.
         diverged: (episodes,) Whether the lane froze.
-        terminated: (episodes,) Whether the env ended the episode by itself. Ours never do.
+        terminated: (episodes,) Whether the env ended the episode by itself.
         lengths: (episodes,) Steps in each episode.
         steps: Steps simulated in all.
         path: (episodes, steps + 1, ...) Every observation, with the one after the last action.

@@ -18,6 +18,7 @@ from ..envs.single import PlantEnv
 from ..envs.vector import PlantVectorEnv
 from ..envs.wrappers import SensorVectorWrapper, SensorWrapper
 from ..oracles.oracle import Oracle
+from ..plants.compiling import rest_action
 from ..sensors.base import Sensor
 from ..sensors.history import History
 
@@ -122,7 +123,7 @@ class Description:
     @property
     def oracle(self) -> Oracle | None:
         """The exact oracle of a linear plant."""
-        return self.task.oracle if self.task is not None and self.task.is_linear else None
+        return self.task.truth.oracle if self.task is not None and self.task.truth.is_linear else None
 
     def require_oracle(self, caller: str) -> Oracle:
         """Return `oracle`, or say why there is none."""
@@ -137,6 +138,11 @@ class Description:
     def limits(self) -> tuple[Array, Array] | None:
         """The lowest and the highest action, flat, if the env clips."""
         return (self.action_space.low.ravel(), self.action_space.high.ravel()) if self.clips else None
+
+    @functools.cached_property
+    def rest_action(self) -> Array:
+        """The action of doing nothing: zero, unless that lies outside an input's limits."""
+        return rest_action(*(end.astype(float).ravel() for end in (self.action_space.low, self.action_space.high)))
 
     @functools.cached_property
     def action_scale(self) -> Array:

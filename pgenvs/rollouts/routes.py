@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.episodes import COST, FIXED_COLUMNS, REGRET, run_compiled
+from ..engine.episodes import run_compiled
+from ..engine.layouts import DIVERGED, TERMINATED
 from ..engine.task import Task
 from ..sensors.window import Window
 from .batch import Rollouts
@@ -28,38 +29,44 @@ def run_episodes(facts: Description, policy: Any, plan: Plan) -> Rollouts:
 
 
 def _compiled(facts: Description, task: Task, policy: NetworkPolicy, plan: Plan) -> Rollouts:
-    episodes, horizon = len(plan.keys), plan.horizon
-    (cost, frozen), record = run_compiled(
+    cost, status, lengths, record, columns = run_compiled(
         task,
         policy.network,
         policy.weights,
         policy.by_time,
         policy.first_memory,
         plan.keys,
-        task.starts(plan.x0, episodes),
+        task.starts(plan.x0, len(plan.keys)),
         np.zeros(0) if plan.std is None else plan.std,
-        horizon,
+        plan.horizon,
         plan.gamma,
         plan.record,
         plan.regret,
     )
-    task.simulated += episodes * horizon
-    summary = (cost, frozen > 0, np.zeros(episodes, bool), np.full(episodes, horizon), episodes * horizon)
+    terminated, steps = status == TERMINATED, len(cost) * plan.horizon
+    ends_early = task.dynamics.terminates is not None
+    if ends_early:
+        steps = int(lengths.sum())
+    task.simulated += steps
+    summary = (cost, status == DIVERGED, terminated, lengths, steps)
     if not len(record):
         return Rollouts(*summary)
-    steps = record[:, :-1].T
-    costs, regrets = steps[..., COST], steps[..., REGRET] if plan.regret else None
+    if ends_early:  # What a lane went on to record is not part of its episode.
+        record = record[:, : lengths.max() + 1]
+        past = np.arange(record.shape[1])[:, None] - lengths
+        record[columns.observations][:, past > 0] = 0
+        record[columns.actions.start :, past >= 0] = 0
+    by_step = record[:, :-1].T
+    costs, regrets = by_step[..., columns.costs.start], by_step[..., columns.regrets.start] if plan.regret else None
     if not plan.record:
         return Rollouts(*summary, costs=costs, regrets=regrets)
-    actions = FIXED_COLUMNS + task.outputs
-    noise = actions + task.inputs
-    window = Window(task.outputs, task.inputs, facts.history or 1)
+    window, actions = Window(task.outputs, task.inputs, facts.history or 1), by_step[..., columns.actions]
     return Rollouts(
         *summary,
-        path=window.along(record[FIXED_COLUMNS:actions].T, steps[..., actions:noise]),
-        actions=steps[..., actions:noise],
+        path=window.along(record[columns.observations].T, actions),
+        actions=actions,
         costs=costs,
-        exploration=None if plan.std is None else steps[..., noise:],
+        exploration=None if plan.std is None else by_step[..., columns.exploration],
         regrets=regrets,
         limits=facts.limits,
     )

@@ -6,10 +6,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from ..checks import Array
+from ..engine.layouts import DIVERGED, TERMINATED
 from ..engine.simulator import Simulator
 from ..engine.task import Task
 from ..envs.vector import PlantVectorEnv
-from ..sensors.base import Moment, Sensor
+from ..sensors.base import Sensor
 from .describe import Description
 
 
@@ -51,7 +52,6 @@ class SimulatorStepper:
         self._sensors = sensors
         self._simulator = Simulator(task, lanes, regret)
         self._last: list[Array | None] = [None] * len(sensors)
-        self._never = np.zeros(lanes, bool)
 
     def reset(self, keys: Array, x0: Array | None) -> Array:
         return self._sense(self._simulator.restart(keys, x0=x0)).observations
@@ -63,10 +63,11 @@ class SimulatorStepper:
         report = self._simulator.report(out)
         observations = report.observations
         for index, sensor in enumerate(self._sensors):
-            reading = sensor.read(observations, Moment(report.states, *self._simulator.clock()), self._last[index])
+            reading = sensor.read(observations, self._simulator.moment(report.states), self._last[index])
             self._last[index] = reading
             observations = reading.copy() if sensor.remembers else reading
-        return Stepped(observations, report.rewards, self._never, self._never, report.diverged, report.regrets)
+        ended = report.statuses == TERMINATED
+        return Stepped(observations, report.rewards, ended, ended, report.statuses == DIVERGED, report.regrets)
 
 
 def _seeds(keys: Array) -> list[int]:

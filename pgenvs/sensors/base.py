@@ -5,15 +5,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..checks import Array
-from ..kernels.jit import address_of
-from ..plants.base import Dynamics
-from ..plants.scenes import Look
+from ..kernels.intrinsics import call
+from ..kernels.jit import inline
+from ..plants.scenes import SHAPE_SIZE, Scene
 
 
 class Moment(NamedTuple):
-    """Each lane's true state (lanes, states), episode key and step."""
+    """Each lane's true state (lanes, states), drawn parameters (lanes, drawn), episode key and step."""
 
     states: Array
+    parameters: Array
     keys: Array
     steps: Array
 
@@ -31,16 +32,25 @@ class Sensor(Protocol):
         """Return a fresh array (lanes, *shape). `previous` matters only after step 0, if it `remembers`."""
 
 
+@inline
+def place_shapes(addresses: tuple[int, int], p: Array, x: Array, shapes: Array) -> None:
+    """Work out the shapes (numbers, 1) of one lane, from its parameters and its state as columns."""
+    if call(addresses[0], p, p, x, x[:0], x[:0], shapes):
+        call(addresses[1], p, p, x, x[:0], x[:0], shapes)
+
+
 class SceneSensor:
     """A sensor that looks at a plant's shapes."""
 
-    def __init__(self, dynamics: Dynamics, look: Look) -> None:
-        self._scene, self._look = dynamics.scene, look
-        self._address = address_of(dynamics.scene)
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _address=address_of(state["_scene"]))
+    def _look(self, moment: Moment) -> tuple[tuple[int, int], Array, Array, Array, Array, Array]:
+        """Return the arguments that the kernels share: the scene's function, the lanes, and room for one's shapes."""
+        states, parameters, keys, steps = moment
+        shapes = np.empty((SHAPE_SIZE * len(self._scene.shapes), 1))
+        return self._scene.function.entry[:2], parameters[..., None], states[..., None], keys, steps, shapes
 
-    def _shapes(self) -> Array:
-        """Return room for one lane's shapes."""
-        return np.empty((5 * len(self._look.colours), 1))
+    def _check(self) -> None:
+        if error := self._scene.function.explain("while it was drawn"):
+            raise error

@@ -7,8 +7,7 @@ import numpy as np
 from .. import checks
 from ..checks import Array
 from ..kernels.threads import split
-from ..plants.base import Dynamics
-from ..plants.scenes import Look
+from ..plants.scenes import Scene
 from .base import Moment, SceneSensor
 from .raster import FACTORS, shoot
 
@@ -24,12 +23,12 @@ class Camera(SceneSensor):
     low: Any = 0
     high: Any = 255
 
-    def __init__(
-        self, dynamics: Dynamics, look: Look, size: int = 64, grey: bool = False, frames: int = 1, **weather: float
-    ) -> None:
-        super().__init__(dynamics, look)
-        size = checks.count("size", size, look.min_size, MAX_SIZE)
-        colours = np.array([_BACKGROUND, *look.colours], float) @ (_LUMA if grey else np.eye(3))
+    def __init__(self, scene: Scene, size: int = 64, grey: bool = False, frames: int = 1, **weather: float) -> None:
+        super().__init__(scene)
+        size = checks.count("size", size, scene.min_size, MAX_SIZE)
+        colours = np.array([_BACKGROUND, *(shape.colour for shape in scene.shapes)], float) @ (
+            _LUMA if grey else np.eye(3)
+        )
         channels = colours.shape[1]
         self.shape: tuple[int, ...] = (size, size, channels * checks.count("frames", frames, 1, 16))
         if self.shape[2] >= size:
@@ -45,14 +44,13 @@ class Camera(SceneSensor):
         self._nanoseconds = self._blank[0].size * (2 if self._weather.any() else 0.3)
 
     def _shoot(self, first: int, last: int, moment: Moment, previous: Array, images: Array) -> int:
-        fixed = self._address, self._look.parameters, self._colours, self._blank, self._weather
-        states, keys, steps = moment
-        spare = np.zeros(self.shape[0] + 1)
-        return shoot(first, last, *fixed, states[..., None], keys, steps, previous, self._shapes(), spare, images)
+        fixed, spare = (self._colours, self._blank, self._weather), np.zeros(self.shape[0] + 1)
+        return shoot(first, last, *self._look(moment), *fixed, previous, spare, images)
 
     def read(self, observations: Array, moment: Moment, previous: Array | None) -> Array:
         """Return each lane's image."""
         lanes = len(moment.keys)
         images = np.empty((lanes, *self.shape), np.uint8)
         split(self._shoot, lanes, lanes * self._nanoseconds, moment, images if previous is None else previous, images)
+        self._check()
         return images

@@ -7,13 +7,12 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels.elementary import clip
-from ..kernels.jit import call, helper, inline, kernel
+from ..kernels.arrays import clip
+from ..kernels.jit import helper, inline, kernel
 from ..kernels.noise import LIDAR, normal_pair, uniform
 from ..kernels.threads import split
-from ..plants.base import Dynamics
-from ..plants.scenes import Look
-from .base import Moment, SceneSensor
+from ..plants.scenes import RADIUS, SHAPE_SIZE, X1, X2, Y1, Y2, Scene
+from .base import Moment, SceneSensor, place_shapes
 
 
 @inline
@@ -44,26 +43,27 @@ def _hit(x1: float, y1: float, x2: float, y2: float, radius: float, beams: Array
 def _cast(
     first: int,
     last: int,
-    address: int,
+    scene: tuple[int, int],
     parameters: Array,
-    solid: Array,
-    beams: Array,
-    settings: Array,
     states: Array,
     keys: Array,
     steps: Array,
     shapes: Array,
+    solid: Array,
+    beams: Array,
+    settings: tuple[float, ...],
     out: Array,
 ) -> int:
-    x, y, max_range, noise, dropout = settings[0], settings[1], settings[2], settings[3], settings[4]
+    x, y, max_range, noise, dropout = settings
     for lane in range(first, last):
-        ranges, state, key, place = out[lane], states[lane], keys[lane], 2 * steps[lane] * out.shape[1]
+        ranges, key = out[lane], keys[lane]
+        place = 2 * steps[lane] * len(ranges)
         for k in range(len(ranges)):
             ranges[k] = np.inf
-        call(address, parameters, state, state, state, shapes)
+        place_shapes(scene, parameters[lane], states[lane], shapes)
         for shape in solid:
-            s = shapes[5 * shape :]
-            _hit(s[0, 0] - x, s[1, 0] - y, s[2, 0] - x, s[3, 0] - y, s[4, 0], beams, ranges)
+            s = shapes[SHAPE_SIZE * shape :, 0]
+            _hit(s[X1] - x, s[Y1] - y, s[X2] - x, s[Y2] - y, s[RADIUS], beams, ranges)
         for k in range(len(ranges)):
             measured = clip(ranges[k] + noise * normal_pair(key, LIDAR, place + 2 * k)[0], 0.0, max_range)
             ranges[k] = max_range if uniform(key, LIDAR, place + 2 * k + 1) < dropout else measured
@@ -77,26 +77,22 @@ class Lidar(SceneSensor):
     low: Any = 0.0
     remembers = False
 
-    def __init__(
-        self, dynamics: Dynamics, look: Look, beams: int, max_range: float, noise: float, dropout: float
-    ) -> None:
-        super().__init__(dynamics, look)
+    def __init__(self, scene: Scene, beams: int, max_range: float, noise: float, dropout: float) -> None:
+        super().__init__(scene)
         self.shape: tuple[int, ...] = (checks.count("beams", beams, 1, 100_000),)
         self.high: Any = checks.number("max_range", max_range, above=True)
-        x, y, view = look.lidar
+        x, y, view = map(float, scene.lidar)
         angles = math.atan2(-y, -x) + math.radians(view) * ((np.arange(self.shape[0]) + 0.5) / self.shape[0] - 0.5)
         self.beams = np.stack([np.cos(angles), np.sin(angles)])
-        self._settings = np.array(
-            [x, y, self.high, checks.number("noise", noise), checks.number("dropout", dropout, 0, 1)]
-        )
-        self._solid = np.flatnonzero(look.solid)
+        self._settings = x, y, self.high, checks.number("noise", noise), checks.number("dropout", dropout, 0, 1)
+        self._solid = np.flatnonzero([shape.solid for shape in scene.shapes])
 
     def _cast(self, first: int, last: int, moment: Moment, out: Array) -> int:
-        fixed = self._address, self._look.parameters, self._solid, self.beams, self._settings
-        return _cast(first, last, *fixed, moment.states[..., None], moment.keys, moment.steps, self._shapes(), out)
+        return _cast(first, last, *self._look(moment), self._solid, self.beams, self._settings, out)
 
     def read(self, observations: Array, moment: Moment, previous: Array | None) -> Array:
         """Return each lane's ranges."""
         out = np.empty((len(moment.keys), *self.shape))
         split(self._cast, len(out), 3.0 * out.size * len(self._solid), moment, out)
+        self._check()
         return out

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
-from ..kernels.arrays import copy
-from ..kernels.elementary import clip, sincos
-from ..kernels.jit import call, helper, inline, kernel
+from ..kernels.arrays import clip, sin
+from ..kernels.intrinsics import copy
+from ..kernels.jit import helper, inline, kernel
 from ..kernels.noise import CAMERA, normal_pair, uniform
+from ..plants.scenes import RADIUS, SHAPE_SIZE, X1, X2, Y1, Y2
+from .base import place_shapes
 
 # The order of the external factors in `weather`.
 FACTORS = ("lighting", "fog", "rain", "shake", "pixel_noise", "distractors")
@@ -54,43 +56,22 @@ def _capsule(
                 image[row, column, c] = np.uint8(under + cover * (colour[c] - under) + 0.5)
 
 
+@inline
+def _trait(key: Any, shape: int, index: int) -> float:
+    """Return one of the numbers in [−1, 1) that make up a distractor for the whole episode."""
+    return _draw(key, _EPISODE, _DISTRACTORS, 16 * shape + index)
+
+
 @helper
 def _distract(image: Array, key: Any, step: int, count: int, shift_x: float, shift_y: float, colour: Array) -> None:
     """Draw shapes that drift on paths of their own."""
     for k in range(count):
-        first = 16 * k
-        x = (
-            shift_x
-            + 0.9
-            * sincos(
-                4 * _draw(key, _EPISODE, _DISTRACTORS, first)
-                + 0.12 * step * _draw(key, _EPISODE, _DISTRACTORS, first + 1)
-            )[0]
-        )
-        y = (
-            shift_y
-            + 0.9
-            * sincos(
-                4 * _draw(key, _EPISODE, _DISTRACTORS, first + 2)
-                + 0.12 * step * _draw(key, _EPISODE, _DISTRACTORS, first + 3)
-            )[0]
-        )
-        dx, dy = (
-            0.1 * _draw(key, _EPISODE, _DISTRACTORS, first + 4),
-            0.1 * _draw(key, _EPISODE, _DISTRACTORS, first + 5),
-        )
+        x = shift_x + 0.9 * sin(4 * _trait(key, k, 0) + 0.12 * step * _trait(key, k, 1))
+        y = shift_y + 0.9 * sin(4 * _trait(key, k, 2) + 0.12 * step * _trait(key, k, 3))
+        dx, dy = 0.1 * _trait(key, k, 4), 0.1 * _trait(key, k, 5)
         for c in range(len(colour)):
-            colour[c] = 150 + 100 * _draw(key, _EPISODE, _DISTRACTORS, first + 7 + c)
-        _capsule(
-            image,
-            x - dx,
-            y - dy,
-            x + dx,
-            y + dy,
-            0.07 + 0.03 * _draw(key, _EPISODE, _DISTRACTORS, first + 6),
-            colour,
-            1.0,
-        )
+            colour[c] = 150 + 100 * _trait(key, k, 7 + c)
+        _capsule(image, x - dx, y - dy, x + dx, y + dy, 0.07 + 0.03 * _trait(key, k, 6), colour, 1.0)
 
 
 @helper
@@ -112,7 +93,7 @@ def _expose(image: Array, channels: int, key: Any, step: int, weather: Array, no
     density = weather[_FOG] * (0.7 + 0.15 * _draw(key, _EPISODE, _FOG, 0))
     phase = 4 * _draw(key, _EPISODE, _FOG, 1) + 0.1 * step
     for row in range(size):
-        fog = density * (1 + 0.15 * sincos(phase + 7 * row / size)[0])
+        fog = density * (1 + 0.15 * sin(phase + 7 * row / size))
         line = image[row]
         for c in range(channels):
             place = _place(step, _NOISE, (row * channels + c) * size)
@@ -129,16 +110,16 @@ def _expose(image: Array, channels: int, key: Any, step: int, weather: Array, no
 def shoot(
     first: int,
     last: int,
-    address: int,
+    scene: tuple[int, int],
     parameters: Array,
-    colours: Array,
-    blank: Array,
-    weather: Array,
     states: Array,
     keys: Array,
     steps: Array,
-    previous: Array,
     shapes: Array,
+    colours: Array,
+    blank: Array,
+    weather: Array,
+    previous: Array,
     spare: Array,
     images: Array,
 ) -> int:
@@ -148,7 +129,7 @@ def shoot(
     """
     channels, depth = colours.shape[1], images.shape[3]
     for lane in range(first, last):
-        image, key, step, x = images[lane], keys[lane], steps[lane], states[lane]
+        image, key, step = images[lane], keys[lane], steps[lane]
         background, older = blank[0], blank[1]
         if depth > channels and step > 0:
             before = previous[lane]
@@ -161,18 +142,11 @@ def shoot(
         shift_x = 0.05 * weather[_SHAKE] * (_draw(key, _EPISODE, _SHAKE, 0) + _draw(key, step, _SHAKE, 0))
         shift_y = 0.05 * weather[_SHAKE] * (_draw(key, _EPISODE, _SHAKE, 1) + _draw(key, step, _SHAKE, 1))
         _distract(image, key, step, int(weather[_DISTRACTORS]), shift_x, shift_y, spare[:channels])
-        call(address, parameters, x, x, x, shapes)
+        place_shapes(scene, parameters[lane], states[lane], shapes)
         for k in range(len(colours)):
-            s = shapes[5 * k :]
+            s = shapes[SHAPE_SIZE * k :, 0]
             _capsule(
-                image,
-                s[0, 0] + shift_x,
-                s[1, 0] + shift_y,
-                s[2, 0] + shift_x,
-                s[3, 0] + shift_y,
-                s[4, 0],
-                colours[k],
-                1.0,
+                image, s[X1] + shift_x, s[Y1] + shift_y, s[X2] + shift_x, s[Y2] + shift_y, s[RADIUS], colours[k], 1.0
             )
         _rain(image, key, step, weather[_RAIN], spare[:channels])
         if weather[_LIGHTING] or weather[_FOG] or weather[_NOISE]:

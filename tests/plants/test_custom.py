@@ -33,7 +33,7 @@ def test_it_gets_a_linearisation_and_a_reference_controller():
     assert pgenvs.score(env, [[0.0]], episodes=16) == 0
     assert "local_grad_C" in env.reset()[1]
     with pytest.raises(ValueError, match="equilibrium"):
-        gym.make(ID, **CUSTOM, goal=[1, 0])
+        gym.make(ID, **CUSTOM, goal=[1, 0], goal_action=0)
 
 
 def test_a_changed_global_is_not_frozen(monkeypatch):
@@ -70,7 +70,7 @@ def raises(x, u, w):
         ({"f": goes_nan, "compile": False}, "f returned NaN at step 3"),
         ({"g": grows, "compile": False}, "g returned the wrong shape at step 4"),
         ({"f": raises, "compile": False}, "at step 2: KeyError"),
-        ({"f": lambda x, u, w: np.zeros(3)}, r"f must return shape \(1,\).*step 0"),
+        ({"f": lambda x, u, w: np.zeros(3)}, r"f returned the wrong shape at step 0.*one number, not \(3,\)"),
         ({"g": lambda x, e: x * np.nan}, "g returns at step 0 must be finite"),
         ({"f": lambda x, u: x + np.random.default_rng().random()}, "two results"),
     ],

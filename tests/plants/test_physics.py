@@ -1,5 +1,7 @@
 """The nonlinear plants, checked from outside."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -151,3 +153,69 @@ def test_reference_controllers_do_the_job_and_anchor_the_score(name, options, sh
     assert out.cost.mean() < share * pgenvs.rollout(env, idle, 32, seed=1).cost.mean()
     assert out.costs[:, -20:].mean() < 0.05
     assert [pgenvs.score(env, policy, episodes=16) for policy in (idle, controller)] == pytest.approx([0, 1])
+
+
+def first_step(name, x0, u, **options):
+    envs = gym.make_vec(f"pgenvs/{name}-v0", 20_000, **options)
+    first = envs.reset(seed=0, options={"x0": x0})[0]
+    _, rewards, _, _, info = envs.step(np.tile(u, (20_000, 1)))
+    return first, info["state"], -rewards
+
+
+def assert_noise(samples, std):
+    """Each column has its own standard deviation, to five standard errors, and no two are correlated."""
+    covariance = np.atleast_2d(np.cov(np.transpose(samples) / np.reshape(std, (-1, 1))))
+    np.testing.assert_allclose(covariance, np.eye(len(covariance)), atol=5 * np.sqrt(2 / len(samples)))
+
+
+def test_the_pendulums_noises_have_their_stated_sizes():
+    y, x, _ = first_step("Pendulum", [0.3, 0], [0], mass=2, torque_std=0.4, noise=0.5)
+    assert_noise(np.column_stack([np.arctan2(y[:, 1], y[:, 0]), x[:, 1]]), [0.005, 0.05 * 1.5 * 0.2])
+
+
+def test_the_cartpoles_noises_and_cost():
+    y, x, _ = first_step("CartPole", [0, 0, 0, 0], [0], sensor_std=0.02, friction=0, damping=0, dt=0.001)
+    momentum = 1.1 * x[:, 2] + 0.05 * x[:, 3]
+    assert_noise(np.column_stack([y[:, 0], np.arctan2(y[:, 2], y[:, 1]), momentum]), [0.02, 0.02, 0.3 * 0.001])
+    cost = first_step("CartPole", [0.75, 1, 2, 3], [4])[2]
+    np.testing.assert_allclose(cost, 2 * (1 - np.cos(1)) + 0.2 * 2 * (1.25 - 1) + 0.01 * 9 + 0.001 * 16)
+
+
+def test_gusts_have_their_stated_size_and_memory():
+    envs = gym.make_vec("pgenvs/Quadrotor-v0", 20_000, gust_std=2, gust_time=0.25)
+    y, info = envs.reset(seed=0)
+    assert_noise(y[:, :3] - info["state"][:, :3] + info["state"][:, [6, 7, 10]], [0.005] * 3)
+    winds = [envs.step(np.zeros((20_000, 2)))[4]["state"][:, 10:] for _ in range(40)]
+    assert_noise(winds[-1], [2, 2])
+    assert np.mean(winds[-1] * winds[-6]) / 4 == pytest.approx(np.exp(-1), abs=0.03)
+
+
+def test_pushs_noises_have_their_stated_sizes():
+    y, x, _ = first_step("Push", [-1, *[0] * 9], [0, 0], finger_drag=0)
+    assert_noise(np.column_stack([y, x[:, 2:4]]), [0.003] * 4 + [0.1 * 0.1 / 0.5] * 2)
+
+
+@pytest.mark.parametrize("name", ["LQR", "LQG", "Pendulum", "CartPole", "Quadrotor", "Push"])
+def test_a_seed_gives_the_episode_and_the_images_of_the_first_release(name):
+    stored = np.load(Path(__file__).parents[1] / "plants/episodes-0.1.0.npz")
+    env = gym.make(f"pgenvs/{name}Pixels-v0", size=32, frames=1)
+    env.reset(seed=11)
+    steps = [env.step(action) for action in stored[f"{name} actions"]]
+    np.testing.assert_allclose([step[4]["state"] for step in steps], stored[f"{name} states"], rtol=1e-9, atol=1e-11)
+    np.testing.assert_allclose([step[1] for step in steps], stored[f"{name} rewards"], rtol=1e-9)
+    np.testing.assert_array_equal(steps[-1][0], stored[f"{name} image"])
+    np.testing.assert_allclose(env.unwrapped.reset(seed=12)[0], stored[f"{name} observation"], atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["Pendulum", "CartPole", "Quadrotor", "Push"])
+def test_a_plant_can_be_stepped_through_in_python(name):
+    env = gym.make(f"pgenvs/{name}-v0", noise=0)
+    plant, (y, info) = env.unwrapped.plant, env.reset(seed=0)
+    assert plant.dynamics.step.formula is not None  # And still it takes the fastest way.
+    x, u, w = info["state"], np.array([1.4, 0.1])[: env.action_space.shape[0]], np.zeros(plant.noises)
+    for _ in range(15):
+        np.testing.assert_allclose(plant.sense(x, w), y, atol=1e-10)
+        x, cost = plant.step(np.array(x), u, w)
+        x = np.array(x)
+        y, reward, _, _, info = env.step(u)
+        np.testing.assert_allclose([*x, cost], [*info["state"], -reward], atol=1e-10)

@@ -5,21 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks import Array
-from ..oracles.controllers import as_feedback, augment
-from ..oracles.oracle import Oracle
 from ..plants.base import root
 from ..plants.nonlinear import NonlinearPlant
+from .controllers import as_feedback, augment
+from .equations import close_loop, loop_noise, propagate
+from .oracle import Oracle
 
 STEPS = 100
 # Costs reach the square of this. Adam squares gradients again, and must stay within float32.
 FAR = 1e5
+LEAST_PENALTY, UNKNOWN_PENALTY, MOST_PENALTY = 1e6, 1e15, 1e30
 
 
 @dataclass(frozen=True)
 class Scales:
-    """The half-width of the action box, the bounds beyond which a lane freezes, and what it then pays."""
+    """The action space's box (low, high), the bounds beyond which a lane freezes, and what it then pays."""
 
-    box: Array
+    box: tuple[Array, Array]
     action_bound: Array
     state_bound: Array
     penalty: float
@@ -37,13 +39,13 @@ def _optimal_action_rms(oracle: Oracle) -> Array:
     moment, largest = s.M0, np.zeros(m)
     for t in range(STEPS):
         if t < len(gains):
-            K = gains[t]
-            BK = s.B @ K
-            L, view, sensed = s.A - BK @ s.C, (K @ s.C)[:m], np.sum(K @ s.V * K, axis=1)[:m]
-            noise = s.W + BK @ s.V @ BK.T - BK @ s.S.T - s.S @ BK.T
+            F = gains[t] @ s.C
+            L, _ = close_loop(s, F)
+            U, noise = loop_noise(s, gains[t], np.zeros((len(F), len(F))))
+            view, sensed = F[:m], np.diag(U)[:m]
         largest = np.maximum(largest, np.sum(view @ moment * view, axis=1) + sensed)
         if t < len(gains) - 1:
-            moment = L @ moment @ L.T + noise
+            moment = propagate(noise, 1, L, moment)
         else:  # The loop is fixed from here on, so move the few rows of `view` instead of the whole moment.
             sensed, view = sensed + np.sum(view @ noise * view, axis=1), np.clip(view @ L, -1e100, 1e100)
     return np.sqrt(largest)
@@ -57,7 +59,7 @@ def _state_rms(oracle: Oracle, action_std: Array) -> Array:
     first = plant.x0_mean[:, None] + root(plant.Sigma0) @ rng.standard_normal((plant.states, probes))
     kicks = plant.B * action_std @ rng.standard_normal((plant.inputs, probes))
     kicks += process @ rng.standard_normal((plant.states, probes))
-    for L in (plant.A - plant.B @ oracle.riccati.K, *idle):
+    for L in (close_loop(plant, oracle.riccati.K)[0], *idle):
         x = first
         for _ in range(STEPS):
             x = np.clip(L @ x + kicks[:, rng.permutation(probes)], -1e100, 1e100)
@@ -78,19 +80,23 @@ def linear_scales(oracle: Oracle, box: Array | None) -> tuple[Scales, Array]:
     action_bound, state_bound = FAR * np.maximum(np.maximum(natural, box) / 5, affordable), FAR * state
     worst = np.sqrt(np.abs(np.diag(plant.Q))) @ state_bound + np.sqrt(np.abs(np.diag(plant.R))) @ action_bound
     start = np.sqrt(np.diag(plant.Sigma0) + plant.x0_mean**2)
-    return Scales(box, action_bound, state_bound, float(worst**2) or 1.0), np.where(start > state / 10, start, state)
+    scales = Scales((-box, box), action_bound, state_bound, float(worst**2) or 1.0)
+    return scales, np.where(start > state / 10, start, state)
 
 
 def nonlinear_scales(plant: NonlinearPlant) -> Scales:
     """Return the scales of a nonlinear plant. The penalty is the worst cost found on the way to the bounds, doubled."""
     d, rng, probes = plant.dynamics, np.random.default_rng(0), 32
-    signs, penalty = rng.choice([-1.0, 1.0], (probes, len(d.start) + len(d.action_limit))), 1e6
-    x, u = np.hsplit(np.vstack([signs, -signs]), [len(d.start)])
-    for share in np.geomspace(1e-6, 1, 13):
-        try:
-            far = d.start + share * x * np.minimum(plant.state_limit, FAR * FAR)
-            costs = d.apply("step", far, u * d.action_limit, np.zeros((len(x), d.noises)))[:, -1]
-        except ValueError:  # A user's functions need not be defined so far out.
-            return Scales(d.action_limit, np.full(u.shape[1], np.inf), plant.state_limit, 1e15)
-        penalty = max(penalty, min(2 * costs.max(), 1e30))
-    return Scales(d.action_limit, np.full(u.shape[1], np.inf), plant.state_limit, float(penalty))
+    assert d.limits is not None
+    signs, penalty = rng.choice([-1.0, 1.0], (probes, d.states + d.inputs)), LEAST_PENALTY
+    x, u = np.hsplit(np.vstack([signs, -signs]), [d.states])
+    reach, u = np.minimum(plant.state_limit, FAR * FAR), np.where(u < 0, *d.limits)
+    try:
+        for share in np.geomspace(1e-6, 1, 13):
+            costs = plant.costs(d.start.mean + share * x * reach, u)
+            if np.isnan(costs).any():
+                raise ValueError
+            penalty = max(penalty, min(2 * costs.max(), MOST_PENALTY))
+    except (ValueError, OverflowError):  # A user's functions need not be defined so far out.
+        penalty = UNKNOWN_PENALTY
+    return Scales(d.limits, np.zeros(0), plant.state_limit, float(penalty))

@@ -1,0 +1,337 @@
+"""From a plain function of one lane to a block function, by the fastest of three ways that takes it.
+
+1. It is traced, and its formula becomes vector instructions.
+2. Numba compiles it, with bounds checks, and it is called once per lane.
+3. It is called in Python.
+
+Compiled code gives NaN wherever it has no answer. Those lanes are then asked in Python, which finds out why.
+"""
+
+import contextlib
+import ctypes
+import functools
+import math
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numba
+import numpy as np
+
+from ..checks import Array
+from .intrinsics import arguments
+from .jit import BLOCK_SIGNATURE, FLAGS
+from .machine_code import WIDTH, compile_formula
+from .rebinding import Function, rebound
+from .symbols import Value, in_order, listing
+from .table import OUT, BlockFunction, Entry, P, U, X, Z, arrays_at, call_from_python
+from .tracing import TooLongError, as_symbols, both_ways, is_tracing, iterate, iterate_numbers, trace
+
+# Rough times per lane, to decide on threads.
+_NANOSECONDS_PER_OPERATION, _NANOSECONDS_IN_NUMBA = 0.06, 200.0
+
+
+class SlowPlantWarning(UserWarning):
+    """A plant's function could not be compiled."""
+
+
+_WARNED: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def warn_once(about: Any, name: str, reason: str) -> None:
+    """Say why a function runs in Python, unless that has been said of the same function or class."""
+    about = getattr(about, "__self__", about)
+    with contextlib.suppress(TypeError):  # It cannot be kept in a weak set, and so is spoken of every time.
+        if about in _WARNED:
+            return
+        _WARNED.add(about)
+    warnings.warn(
+        f"Your {name} runs in Python, thousands of times slower than compiled. {reason}.", SlowPlantWarning, 2
+    )
+
+
+class FaultError(ValueError):
+    """A user's function has failed. The message has a gap for where."""
+
+    def __init__(self, name: str, problem: str, detail: str = "") -> None:
+        super().__init__(f"Your {name} {problem}{detail}.")
+        self.parts = name, problem, detail
+
+    def at(self, place: str) -> ValueError:
+        """Return the error to show."""
+        name, problem, detail = self.parts
+        error = ValueError(f"Your {name} {problem} {place}{detail}.")
+        error.__cause__ = self.__cause__
+        return error
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A user's function of (p, x, u, w). It gets copies, and its results are checked and joined into one flat array.
+
+    Attributes:
+        name: What errors call it.
+        sizes: The length of its result, or of each of its two results. None allows any.
+    """
+
+    name: str
+    function: Function
+    sizes: tuple[int | None, ...]
+
+    def __call__(self, p: Any, *arrays: Array) -> Any:
+        if is_tracing():  # Its branches are joined here, so that several calls do not multiply them.
+            return as_symbols(both_ways(lambda: self._flat(self.function(p, *(each.copy() for each in arrays)))))
+        try:
+            return self._flat(self.function(p, *(each.copy() for each in arrays)))
+        except (FaultError, OverflowError, FloatingPointError):
+            raise
+        except Exception as error:
+            raise FaultError(self.name, "raised an exception", f": {error!r}") from error
+
+    def _flat(self, result: Any) -> Array:
+        if len(self.sizes) > 1 and not (isinstance(result, tuple) and len(result) == len(self.sizes)):
+            raise FaultError(self.name, "must return the next state and the cost", f"; got {result!r:.60}")
+        parts = [np.atleast_1d(np.asarray(each)) for each in (result if len(self.sizes) > 1 else [result])]
+        for part, size in zip(parts, self.sizes, strict=True):
+            if part.shape != (size or max(part.size, 1),):
+                needed = {None: "a flat array", 1: "one number"}.get(size, f"shape {(size,)}")
+                raise FaultError(self.name, "returned the wrong shape", f": it must return {needed}, not {part.shape}")
+            if part.dtype.kind not in "biuf" and not is_tracing():
+                raise FaultError(self.name, "returned something other than real numbers", f": {part!r:.60}")
+        return np.concatenate(parts, dtype=object if is_tracing() else float)
+
+    def for_symbols(self, rebind: Function) -> "Checked":
+        """Return the form that is traced."""
+        return replace(self, function=rebind(self.function))
+
+    def for_numba(self, rebind: Function) -> Any:
+        """Return the form that Numba compiles."""
+        function, first, last = self.function, self.sizes[0], self.sizes[-1]
+
+        def one(p: Any, x: Array, u: Array, w: Array) -> Any:
+            return _sized(function(p, x.copy(), u.copy(), w.copy()), first)
+
+        def two(p: Any, x: Array, u: Array, w: Array) -> Array:
+            after, cost = function(p, x.copy(), u.copy(), w.copy())
+            return np.concatenate((_sized(after, first), _sized(cost, last)))
+
+        function = rebind(function)
+        return _jit(one if len(self.sizes) == 1 else two)
+
+
+def _jit(function: Function) -> Any:
+    return numba.njit(boundscheck=True, **FLAGS)(function)
+
+
+@_jit
+def _sized(result: Any, size: int) -> Any:
+    values = np.atleast_1d(np.asarray(result))
+    if values.ndim != 1 or len(values) != size:
+        raise ValueError
+    return values.astype(np.float64)
+
+
+def _for_numba(value: Any, rebind: Function) -> Any:
+    if value is iterate:
+        return _jit(iterate_numbers)
+    return value.for_numba(rebind) if hasattr(type(value), "for_numba") else rebind(value)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Numba freezes whatever a function reads, so its code is known by a digest of all that."""
+
+    digest: str
+    outputs: int
+    function: Function = field(compare=False)
+
+
+@functools.lru_cache(maxsize=32)
+def _by_numba(source: _Source) -> Any:
+    """Return the block function, or else Numba's reason as text."""
+    function, outputs = rebound(source.function, _for_numba, _jit), source.outputs
+
+    @_jit
+    def lane(p: Array, x: Array, u: Array, z: Array, out: Array) -> None:
+        try:
+            out[:] = function(p, x, u, z)
+        except Exception:
+            out[:] = np.nan
+
+    def block(table: Any) -> int:
+        _, p, x, u, z, out = arguments(table, 6)
+        columns = p.T.copy(), x.T.copy(), u.T.copy(), z.T.copy()
+        results = np.empty((out.shape[1], outputs))
+        for i in range(len(results)):
+            lane(columns[0][i], columns[1][i], columns[2][i], columns[3][i], results[i])
+        for row in range(outputs):
+            for i in range(len(results)):
+                out[row, i] = results[i, row]
+        return 0 if math.isfinite(results.sum()) else 1
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", numba.NumbaWarning)
+            return numba.cfunc(BLOCK_SIGNATURE, **FLAGS)(block)
+    except Exception as error:  # Numba has many ways to say that it does not support some Python.
+        lines = [line.strip() for line in str(error).splitlines()]
+        return next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
+
+
+class LaneFunction:
+    """A function of one lane's (p, x, u, z), which returns a flat array, as a block function.
+
+    Args:
+        function: It must be pure.
+        probes: Arguments (points, rows) at which compiled code must agree with Python.
+        names: For each result, the name of the user's function that gives it.
+        digest: Returns text that changes with anything that the function reads, or None to leave out Numba.
+            Without it, the function stays in Python.
+        overflow: What a lane gives if its arithmetic overflows.
+        width: How many lanes share each instruction.
+
+    Attributes:
+        formula: Its results as symbols, if it could be traced.
+        slow_because: Why it runs in Python, if it was meant not to.
+        nanoseconds: A rough time per lane; 0 in Python, which gains nothing from threads.
+        failure: What went wrong in Python, until `explain` takes it.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        probes: Sequence[Array],
+        names: Sequence[str],
+        digest: Callable[[], str | None] | None,
+        overflow: float = math.inf,
+        width: int = WIDTH,
+    ) -> None:
+        self.function, self.names, self._overflow = function, tuple(names), overflow
+        self.formula: list[Value] | None = None
+        self.failure: BaseException | None = None
+        self.slow_because = ""
+        self.nanoseconds = 0.0
+        self._in_python = BlockFunction(self._ask_python)
+        if digest is None or not (self._by_tracing(probes, width) or self._by_numba(probes, digest())):
+            self._code: Any = compile_formula([math.nan] * len(names), OUT, 1)
+        self.entry = Entry(self._code.address, _address(self._in_python))
+
+    def _by_tracing(self, probes: Sequence[Array], width: int) -> bool:
+        try:
+            formula = trace(
+                self.function, {slot: each.shape[1] for slot, each in zip((P, X, U, Z), probes, strict=True)}
+            )
+        except Exception as error:  # Whatever cannot work on symbols.
+            self.slow_because = str(error) if isinstance(error, TooLongError) else f"{type(error).__name__}: {error}"
+            return False
+        self._code = compile_formula(formula, OUT, width)
+        if not self._agrees(probes):
+            self.slow_because = "its formula gives other results than it does"
+            return False
+        self.formula, self.nanoseconds = formula, _NANOSECONDS_PER_OPERATION * len(listing(formula))
+        return True
+
+    def _by_numba(self, probes: Sequence[Array], digest: str | None) -> bool:
+        if digest is None:
+            return False
+        self._code = _by_numba(_Source(f"{digest} {self.names}", len(self.names), self.function))
+        if isinstance(self._code, str) or not self._agrees(probes):
+            reason = self._code if isinstance(self._code, str) else "its code gives other results than it does"
+            self.slow_because = f"It cannot be traced ({self.slow_because:.150}), and Numba fails too ({reason:.150})"
+            return False
+        self.slow_because, self.nanoseconds = "", _NANOSECONDS_IN_NUMBA
+        return True
+
+    def _agrees(self, probes: Sequence[Array]) -> bool:
+        arrays = self._arrays(probes)
+        call_from_python(self._code.address, arrays)
+        for found, *point in zip(arrays[OUT].T, *probes, strict=True):
+            try:
+                expected = self._results(point)
+            except FaultError:
+                continue
+            if np.isfinite(expected).all() and not np.allclose(found, expected, 1e-6, 1e-9 * np.abs(expected).max()):
+                return False
+        return True
+
+    def warn_if_slow(self, about: Any) -> None:
+        """Say why it could not be compiled, if it could not."""
+        if self.slow_because:
+            warn_once(about, " or ".join(dict.fromkeys(self.names)), self.slow_because)
+
+    def explain(self, place: str) -> BaseException | None:
+        """Return what went wrong when compiled code asked Python, if anything did."""
+        failure, self.failure = self.failure, None
+        return failure.at(place) if isinstance(failure, FaultError) else failure
+
+    def reads(self, array: int) -> set[int]:
+        """Return the rows of an argument that its formula uses."""
+        inputs = [symbol.detail for symbol in in_order(self.formula or ()) if symbol.operation == "input"]
+        return {row for slot, row in inputs if slot == array}
+
+    def _arrays(self, points: Sequence[Array]) -> list[Array]:
+        columns = [np.array(each.T, float, order="C") for each in points]
+        return [np.zeros((1, 0)), *columns, np.empty((len(self.names), len(points[0])))]
+
+    def __call__(self, *points: Array) -> Array:
+        """Return the results (points, outputs) for arguments (points, rows)."""
+        arrays = self._arrays(points)
+        if len(points[0]) and call_from_python(self.entry.address, arrays):
+            for lane in self._unanswered(arrays[OUT]):
+                try:
+                    arrays[OUT][:, lane] = self._results([each[:, lane] for each in arrays[P:OUT]])
+                except FaultError as fault:
+                    raise fault.at(f"at x = {arrays[X][:, lane]}") from fault.__cause__
+        return arrays[OUT].T
+
+    def _ask_python(self, table: int) -> int:
+        arrays = arrays_at(table, OUT + 1)
+        arrays[OUT] = arrays[OUT][: len(self.names)]
+        lanes = self._unanswered(arrays[OUT])
+        arrays[OUT][:, lanes] = np.nan  # So they stay if this fails.
+        try:
+            for lane in lanes:
+                arrays[OUT][:, lane] = self._results([each[:, lane] for each in arrays[P:OUT]])
+        except BaseException as error:  # It cannot cross compiled code.
+            self.failure = error
+        return 0
+
+    def _unanswered(self, results: Array) -> Any:
+        """Return the lanes whose results (outputs, lanes) are not finite, unless a state has simply become inf."""
+        answered = np.isfinite(results).all(axis=0)
+        if self._overflow == math.inf:
+            answered |= np.isinf(results[:-1]).any(axis=0) & ~np.isnan(results).any(axis=0)
+        return np.flatnonzero(~answered).tolist()
+
+    def _results(self, point: Sequence[Array]) -> Array:
+        """Call the function in Python. Results that are not finite are a fault, unless they come of an overflow."""
+        overflowed = np.full(len(self.names), self._overflow)
+        try:
+            with np.errstate(all="ignore"):
+                results: Array = np.asarray(self.function(*point), float)
+        except OverflowError:
+            return overflowed
+        except FaultError:
+            if self._overflows(point):  # As in math.sin(inf).
+                return overflowed
+            raise
+        if not self._unanswered(results[:, None]):
+            return results
+        if self._overflows(point):
+            return overflowed
+        row = int(np.argmin(np.isfinite(results)))
+        raise FaultError(self.names[row], "returned NaN" if np.isnan(results[row]) else "returned inf")
+
+    def _overflows(self, point: Sequence[Array]) -> bool:
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                self.function(*point)
+        except (FloatingPointError, OverflowError, FaultError) as error:
+            return not isinstance(error, FaultError)
+        return False
+
+
+def _address(callback: Any) -> int:
+    return ctypes.cast(callback, ctypes.c_void_p).value or 0
