@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .model_based import LBFGS, GaussNewton, GradientDescent, MultiStart, NaturalGradient, PolicyIteration
     from .natural import ACKTR, ActorCritic, NaturalPolicyGradient
     from .parts.policy import Policy
+    from .pathwise import Pathwise
     from .registry import load, make_agent
     from .reinforce import REINFORCE
     from .sampling import maximise
@@ -53,6 +54,7 @@ __all__ = [
     "MultiStart",
     "NaturalGradient",
     "NaturalPolicyGradient",
+    "Pathwise",
     "Policy",
     "PolicyIteration",
     "SimulatedAnnealing",
@@ -84,6 +86,7 @@ __getattr__ = loader(
         "model_based": "LBFGS GaussNewton GradientDescent MultiStart NaturalGradient PolicyIteration",
         "natural": "ACKTR ActorCritic NaturalPolicyGradient",
         "parts.policy": "Policy",
+        "pathwise": "Pathwise",
         "registry": "load make_agent",
         "reinforce": "REINFORCE",
         "sampling": "maximise",

@@ -159,14 +159,20 @@ class Agent:
             seed: With the same seed, another call gets the same starts and noise.
             record: Whether to keep every step. The parts learn only from recorded episodes.
         """
-        keys = episode_keys(
-            self.new_seed() if seed is None else seed, episodes if np.ndim(episodes) else range(episodes)
-        )
+        plan = self.plan(episodes, action_std=action_std, seed=seed, record=record)
+        return self.count(run_episodes(self.facts, self.policy.runnable(weights), plan), plan)
+
+    def plan(self, episodes: Any, *, action_std: Any = None, seed: int | None = None, record: bool = True) -> Plan:
+        """Return the episodes that `collect` would run."""
+        lanes = episodes if np.ndim(episodes) else range(episodes)
+        keys = episode_keys(self.new_seed() if seed is None else seed, lanes)
         std = None if action_std is None else checks.deviations("action_std", action_std, self.facts.actions)
-        plan = Plan(keys, self.episode_steps, self.discount, std, record=record, encode=self.policy.encode)
-        batch = run_episodes(self.facts, self.policy.runnable(weights), plan)
+        return Plan(keys, self.episode_steps, self.discount, std, record=record, encode=self.policy.encode)
+
+    def count(self, batch: Rollouts, plan: Plan) -> Rollouts:
+        """Count the steps of a batch, and keep it for the parts to learn from. Return it as `collect` does."""
         self.num_timesteps += batch.steps
-        if record:
+        if plan.record:
             batch = self._latest = self.grow_horizon.cut(batch, self.discount) if self.grow_horizon else batch
         return batch
 

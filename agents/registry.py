@@ -37,6 +37,7 @@ AGENTS: dict[str, tuple[str, dict[str, Any], str]] = {
     "policy-iteration": ("PolicyIteration", {}, "exact policy iteration"),
     "lbfgs": ("LBFGS", {}, "exact quasi-Newton"),
     "multi-start": ("MultiStart", {}, "exact quasi-Newton from many starts"),
+    "pathwise": ("Pathwise", {}, "descent on the gradient through the simulator"),
     "ppo": ("PPO", {}, "Stable-Baselines3 PPO"),
     "sac": ("SAC", {}, "Stable-Baselines3 SAC"),
     "a2c": ("A2C", {}, "Stable-Baselines3 A2C"),
@@ -50,19 +51,24 @@ def import_from_here() -> None:
         sys.path.insert(0, os.getcwd())
 
 
+def imported(name: str, what: str, kind: str) -> Any:
+    """Return the class or function that "module:name" names."""
+    module, _, attribute = name.partition(":")
+    import_from_here()
+    try:
+        found = importlib.import_module(module)
+    except (ModuleNotFoundError, ValueError, TypeError) as error:
+        raise ValueError(f"Cannot import the {what} {name!r}: {error}. Write it as module:{kind}.") from error
+    names = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
+    return getattr(found, checks.choice(f"{kind.lower()} in {module}:", attribute, names))
+
+
 def agent_class(name: Any) -> tuple[Any, dict[str, Any]]:
     """Return the class and the implied settings of a name, of "module:Class", or of a class."""
     if isinstance(name, type):
         return name, {}
     if isinstance(name, str) and ":" in name:
-        module, _, attribute = name.partition(":")
-        import_from_here()
-        try:
-            found = importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise ValueError(f"Cannot import the agent {name!r}: {error}. Write it as module:Class.") from error
-        classes = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
-        return getattr(found, checks.choice(f"class in {module}:", attribute, classes)), {}
+        return imported(name, "agent", "Class"), {}
     attribute, settings, _ = AGENTS[checks.choice("agent", name, AGENTS)]
     return getattr(importlib.import_module(__package__), attribute), dict(settings)
 

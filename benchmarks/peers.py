@@ -90,3 +90,29 @@ def control_gradient(p, K):
             control.dlyap(L.T, (stage + stage.T) / 2, method="slycot"),
             control.dlyap(L, p.Sigma0, method="slycot"),
         )
+
+
+def pendulum(xp, angle, speed, torque):
+    """Pendulum-v1's step, observation and cost, in the array library `xp`."""
+    torque = xp.clip(torque, -2, 2)
+    cost = ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+    speed = xp.clip(speed + 0.05 * (15 * xp.sin(angle) + 3 * torque), -8, 8)
+    angle = angle + 0.05 * speed
+    return angle, speed, xp.stack([xp.cos(angle), xp.sin(angle), speed], 1), cost
+
+
+def jax_gradient(layers, lanes, steps):
+    """The gradient of the pendulum's mean episode cost in a tanh network's layers, whose last column is the bias."""
+
+    def cost(layers, angle, speed):
+        def step(carry, _):
+            angle, speed, h = carry
+            for depth, W in enumerate(layers):
+                h = (jax.numpy.tanh(h) if depth else h) @ W[:, :-1].T + W[:, -1]
+            *carry, cost = pendulum(jax.numpy, angle, speed, h[:, 0])
+            return tuple(carry), cost.mean()
+
+        return jax.lax.scan(step, pendulum(jax.numpy, angle, speed, speed)[:3], length=steps)[1].sum()
+
+    run, start = jax.jit(jax.value_and_grad(cost)), np.random.default_rng(0).uniform(-1, 1, (2, lanes))
+    return lambda: jax.block_until_ready(run(layers, np.pi * start[0], start[1]))

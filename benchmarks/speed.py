@@ -24,8 +24,12 @@ from timing import best_seconds, episode, stepping
 
 import pgenvs
 from pgenvs.engine.network import Network
+from pgenvs.kernels.noise import episode_keys
 from pgenvs.physics import wrap
+from pgenvs.rollouts.describe import describe
 from pgenvs.rollouts.network_policy import NetworkPolicy
+from pgenvs.rollouts.plan import Plan
+from pgenvs.rollouts.routes import run_gradients
 from pgenvs.wrappers import ImageObservation, LidarObservation
 
 LQR, PENDULUM, LANES = "pgenvs/LQR-v0", "pgenvs/Pendulum-v0", 4096
@@ -154,6 +158,43 @@ def pixels():
     row("the same, in a batch of 256", many / 200 / 256, "Pendulum-v1 and pygame", theirs / 200, 150)
 
 
+def gradients():
+    import torch
+
+    facts, plan = describe(gym.make(PENDULUM, **TWIN)), Plan(episode_keys(0, range(LANES)), 200)
+    for hidden, goal in [((16,), 3), ((64, 64), 1)]:
+        network = Network(3, 1, hidden, bias=True)
+        policy = NetworkPolicy(network, 0.1 * rng.standard_normal((1, network.size)))
+        rival = peers.jax_gradient(network.layers(policy.weights[0]), LANES, 200)
+        ours = functools.partial(run_gradients, facts, policy, plan, 1)
+        race(
+            f"gradient of episodes, Pendulum, {'×'.join(map(str, hidden))} units",
+            ours,
+            {"JAX": rival},
+            goal,
+            200 * LANES,
+            3,
+        )
+    for lanes in (64, LANES):
+        envs, u = (
+            pgenvs.TorchEnv(PENDULUM, lanes, **TWIN),
+            torch.zeros(lanes, 1, dtype=torch.float64, requires_grad=True),
+        )
+
+        def ours(envs=envs, u=u):
+            envs.reset()
+            steps = [envs.step(u) for _ in range(32)]
+            torch.stack([step[0].sum() + step[1].sum() for step in steps]).sum().backward()
+
+        def rival(u=u):
+            steps = [torch.rand(2, len(u), dtype=torch.float64)]
+            for _ in range(32):
+                steps.append(peers.pendulum(torch, *steps[-1][:2], u[:, 0]))
+            torch.stack([step[2].sum() - step[3].sum() for step in steps[1:]]).sum().backward()
+
+        race(f"`TorchEnv` step and backward pass, {lanes:,} lanes", ours, {"the plant in torch": rival}, 2, 32 * lanes)
+
+
 def seconds_to_five_per_cent(make, chunk, limit):
     """Return training time up to the first check at which the gap is under 5%; `limit` if there is none."""
     env, agent, spent = gym.make(LQR), make(), 0.0
@@ -243,7 +284,7 @@ def width():
     own = {"f": swing, "g": lambda x, e: np.array([np.cos(x[0] + e[0]), np.sin(x[0] + e[0])]), "W": 0.01, "V": 1e-4}
     own |= {"cost": lambda x, u: wrap(x[0]) ** 2 + 0.1 * x[1] ** 2 + 0.001 * u[0] ** 2, "x0_mean": [0, 0]}
     own |= {"action_bound": 2, "max_episode_steps": 200}
-    cases = {name: (name, {}, None) for name in ("LQR", "LQG", "Pendulum", "CartPole", "Quadrotor", "Push")}
+    cases = {name: (name, {}, None) for name in ("LQR", "LQG", "Pendulum", "CartPole", "Quadrotor", "Push", "Arm")}
     cases |= {"your own pendulum, as a class": ("Nonlinear", {"plant": Swing, "max_episode_steps": 200}, None)}
     cases |= {"the same, as f, g and cost": ("Nonlinear", own, None)}
     cases |= {"Pendulum, a mass per lane": ("Pendulum", {"randomise": {"mass": (0.5, 2)}}, None)}
@@ -331,7 +372,10 @@ def machine():
     )
 
 
-SECTIONS = {f.__name__: f for f in (steps, vector, episodes, oracle, pixels, training, width, agents, startup, machine)}
+SECTIONS = {
+    f.__name__: f
+    for f in (steps, vector, episodes, oracle, pixels, gradients, training, width, agents, startup, machine)
+}
 
 if __name__ == "__main__":
     print("| work | pgenvs | best peer | ratio | goal |\n|---|---|---|---|---|")

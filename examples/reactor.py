@@ -41,7 +41,7 @@ print(f"steady state {state}, held by {action}; open-loop poles {np.linalg.eigva
 agent = ARS(env, seed=0).learn(50_000 if "--quick" in sys.argv else 3_000_000)
 policies = {
     "coolant held at 300 K": lambda y: np.full((len(y), 1), 300.0),
-    "LQR of the linearisation": pgenvs.reference_controller(env),
+    "the optimum, by dynamic programming": pgenvs.reference_controller(env),
     "ARS": agent,
 }
 figure, panels = plt.subplots(2, 3, sharex=True, sharey="row", figsize=(11, 5), layout="constrained")

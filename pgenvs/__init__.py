@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from .audit.critic import audit_critic
     from .audit.gap import optimality_gap
     from .audit.gradient import audit_gradient
-    from .audit.reference import reference_controller, reference_gradient, score
+    from .audit.learner import audit_learner
+    from .audit.reference import optimum, reference_controller, score
+    from .audit.sampled_gradient import reference_gradient
+    from .envs.torch_env import TorchEnv as TorchEnv
     from .kernels.threads import set_num_threads
     from .oracles.controllers import DynamicController, HistoryController, TimeVaryingGain
     from .oracles.lyapunov import PrecisionError
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from .rollouts.rollout import rollout
 
 __version__ = "0.2.0"
+# TorchEnv is public too, but importing it needs torch.
 __all__ = [
     "DynamicController",
     "HistoryController",
@@ -34,8 +38,10 @@ __all__ = [
     "TimeVaryingGain",
     "audit_critic",
     "audit_gradient",
+    "audit_learner",
     "load_plant",
     "optimality_gap",
+    "optimum",
     "physics",
     "reference_controller",
     "reference_gradient",
@@ -53,7 +59,10 @@ __getattr__ = loader(
         "audit.critic": "audit_critic",
         "audit.gap": "optimality_gap",
         "audit.gradient": "audit_gradient",
-        "audit.reference": "reference_controller reference_gradient score",
+        "audit.learner": "audit_learner",
+        "audit.reference": "optimum reference_controller score",
+        "audit.sampled_gradient": "reference_gradient",
+        "envs.torch_env": "TorchEnv",
         "rollouts.rollout": "rollout",
         "kernels.threads": "set_num_threads",
         "oracles.controllers": "DynamicController HistoryController TimeVaryingGain",

@@ -21,8 +21,12 @@ ENVIRONMENTS = {
     "CartPole": Problem("cartpole:CartPole", 200, "balance or swing-up from positions"),
     "Quadrotor": Problem("quadrotor:Quadrotor", 200, "planar tracking in gusts"),
     "Push": Problem("push:Push", 100, "a finger pushes a puck to a goal"),
+    "Arm": Problem("arm:Arm", 100, "an arm of 1 to 12 links, with an exact optimum"),
     "Nonlinear": Problem("custom:CustomPlant", 100, "your own f, g and cost"),
 }
+# The probes of `audit_learner`. Each ends its own episodes, sooner than this time limit.
+PROBES = "Learning Truncation Termination Discount RewardTiming EpisodeLeak Autoreset ActionBounds".split()
+_PROBE_STEPS = 100
 _ENTRY_POINTS = {
     "": ("pgenvs.envs.single:PlantEnv", "pgenvs.envs.vector:PlantVectorEnv"),
     "Pixels": ("pgenvs.envs.wrappers:pixel_env", "pgenvs.envs.wrappers:pixel_vector_env"),
@@ -63,3 +67,6 @@ def register_all() -> None:
     """Register our own envs."""
     for name, problem in ENVIRONMENTS.items():
         _register(f"pgenvs/{name}-v0", problem.steps, problem=name)
+    for name in PROBES:
+        entry_points: Any = {"entry_point": "pgenvs.envs.probes:single", "vector_entry_point": "pgenvs.envs.probes:vector"}
+        gym.register(f"pgenvs-probes/{name}-v0", kwargs={"name": name}, max_episode_steps=_PROBE_STEPS, **entry_points)

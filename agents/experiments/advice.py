@@ -25,6 +25,8 @@ def advice(agent: Any, choice: AgentChoice, facts: Description, steps: int) -> s
     if steps < enough:
         remedy = f"steps={enough} as its own budget" if choice.steps else f"--steps {enough}"
         return f"It works towards a stable loop by stages, and had not arrived. Try {remedy}."
+    if not facts.is_linear:
+        return "Search by sampling has failed on this plant. Try the agent pathwise, which uses the model."
     if facts.partial_sensors:
         return "These sensors may call for a full-order controller. Try the agent multi-start with policy=dynamic."
     return "Search by sampling has failed on this plant. Try the agent identification, or else policy-iteration."

@@ -242,6 +242,31 @@ def audit(
     show_ranking(rank_estimators(gym.make(_LQR, plant=plant, dt=dt, time=time), action_std, horizon, calls, seed), out)
 
 
+def audit_learner(
+    train: tyro.conf.Positional[str],
+    seed: int = 0,
+    most_steps: float = 200_000,
+    minutes: float = 15.0,
+    workers: int | None = None,
+) -> int:
+    """Train your learner on probes with known answers, and name its bug. The status is 1 unless it passes.
+
+    Args:
+        train: module:function, where function(env_id, *, steps, gamma, seed) returns a trained policy.
+        seed: Of the seeds that it gets.
+        most_steps: The largest budget.
+        minutes: After so long, no further round of training starts.
+        workers: Local processes; one per core if not given.
+    """
+    from pgenvs import audit_learner
+
+    from ..registry import imported
+
+    budget: Any = most_steps
+    function = imported(train, "learner", "function")
+    return int(not audit_learner(function, seed=seed, most_steps=budget, minutes=minutes, workers=workers))
+
+
 def catalogue() -> None:
     """List the environments, plants and agents."""
     from .commands import show_catalogue
@@ -258,6 +283,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "play": play,
         "solve": solve,
         "audit": audit,
+        "audit-learner": audit_learner,
         "list": catalogue,
     }
     if isinstance(sys.stdout, io.TextIOWrapper):  # Tables hold symbols that not every console has.

@@ -81,7 +81,9 @@ def train_and_save(study: Study, out: Path) -> None:
             print(f"Training stopped early. Saved what was learnt in {out}")
         raise
     agents[0].save(out)
-    print(f"{run.metric} {run.values[-1]:.4g} after {run.steps[-1]:,} steps and {run.seconds[-1]:.3g} s. Saved {out}")
+    result = f"gap {run.values[-1]:.4g} (against: {run.against}), " * (run.metric == "gap")
+    spent = f"{run.steps[-1]:,} steps and {run.seconds[-1]:.3g} s"
+    print(f"{result}return {run.episode_return:.4g} after {spent}. Saved {out}")
     if run.status == "diverged":
         print(f"The policy does not stabilise the plant. {run.advice}")
 

@@ -27,7 +27,7 @@ from .study import AgentChoice, EnvChoice, stored_env
 
 _RESULTS = (
     "env", "agent", "seed", "status", "metric", "value", "steps", "seconds", "steps_to_target", "seconds_to_target",
-    "stable", "exact", "settled", "uses_model", "given_start", "error",
+    "stable", "exact", "settled", "uses_model", "given_start", "error", "against", "return",
 )  # fmt: skip
 _CURVES = ("env", "agent", "seed", "steps", "seconds", "metric", "value")
 _CAPTIONS = {
@@ -157,7 +157,8 @@ def _result(run: Run, metric: str, target: float) -> list[Any]:
         *spent,
         *statistics.crossing(run, metric, target),
     ]
-    return [*outcome, run.stable, run.exact, run.settled, run.uses_model, run.given_start, last_line(run.error)]
+    marks = [run.stable, run.exact, run.settled, run.uses_model, run.given_start]
+    return [*outcome, *marks, last_line(run.error), run.against if metric == "gap" else "", run.episode_return]
 
 
 def last_line(error: str) -> str:
@@ -174,11 +175,10 @@ def _trace(label: str, runs: list[Run], metric: str) -> figures.Trace:
 def _draw(folder: Folder, e: int, section: _Section, env: EnvChoice | None) -> None:
     """Write an env's figures, and add them to its section."""
     metric, reference, drawn = section.summaries[0].metric, None, {}
-    if metric == "gap" and env is None:
+    facts = describe(env.make()) if env is not None and metric == "gap" else None
+    if env is None and any(len(trace.gains) for trace in section.traces):
         section.notes.append("This env is made by code that the folder does not hold, so its landscape is not drawn.")
-    elif metric == "gap" and env is not None:
-        facts = describe(env.make())
-        oracle = facts.require_oracle("The report")
+    if env is not None and facts is not None and (oracle := facts.oracle) is not None:
         if oracle.plant.states <= _REFERENCE_STATES:
             steps = min(folder.settings["steps"], _REFERENCE_UPDATES * (facts.time_limit or 1))
             reference = _reference(env, facts.env, steps)

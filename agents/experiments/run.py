@@ -1,6 +1,5 @@
 """One run: train one agent on one env with one seed, and measure it on the way."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -15,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import pgenvs
+from pgenvs.audit.gap import episode_return, has_gap
 from pgenvs.audit.linearity import fitted_gain
-from pgenvs.oracles.riccati import NoOptimumError
 from pgenvs.rollouts.describe import describe
+from pgenvs.shipping import one_thread
 
 from ..base import Agent
 from .advice import advice
@@ -37,7 +36,9 @@ class Run:
     """A run's measurements. The lists have an entry per evaluation; the last one is the result.
 
     Attributes:
-        metric: "gap" on linear envs, "score" on our other envs, and "return" on anyone else's.
+        metric: "gap" on our envs, and "return" where there is nothing to measure from. Runs of 0.1.0 have "score".
+        against: What the gap is measured from; see `Gap`.
+        episode_return: The mean sum of an episode's rewards, in the end.
         gains: The policy's gain, or the one that fits it best, where the report can draw it.
         status: "ok", "diverged" (infinite cost) or "failed" (an exception, which `error` holds).
         advice: What to try if it diverged.
@@ -56,18 +57,8 @@ class Run:
     given_start: bool = False
     error: str = ""
     advice: str = ""
-
-
-def metric_of(env: Any) -> str:
-    """Return the best measure that an env allows."""
-    facts = describe(env)
-    if facts.oracle is not None:
-        with contextlib.suppress(NoOptimumError):
-            return "gap" if facts.oracle.optimal_cost() > 0 else "return"
-        return "return"
-    task = facts.task
-    has_reference = task is not None and (task.truth.oracle is not None or task.plant.writes("steer"))
-    return "score" if has_reference and facts.own_rewards else "return"
+    against: str = "optimum"
+    episode_return: float | None = None
 
 
 class Meter:
@@ -78,7 +69,9 @@ class Meter:
         self._task = describe(training_env).task
         facts = describe(env)
         small = facts.observations * facts.actions <= LARGEST_DRAWN_GAIN
-        self._draws = facts.shows_state and run.metric == "gap" and small
+        self._draws = facts.shows_state and run.metric == "gap" and small and facts.is_linear
+        self._is_linear = facts.is_linear
+        self.episode_return: float | None = None
         self.agent: Any = None
         self._due, self._last, self._start = 0.0, 0, time.perf_counter()
 
@@ -91,28 +84,31 @@ class Meter:
         stride, self._last = steps - self._last, steps
         last_within_budget = steps + stride > self._budget
         if stride and (steps >= self._due or last_within_budget):
-            self.measure(steps)
+            self.measure(steps, last=last_within_budget)
         # Our agents' updates are even, so stop before the one that would overshoot.
         return (
             not (last_within_budget and isinstance(self.agent, Agent) and self.agent.updates > 1)
             and steps < self._budget
         )
 
-    def measure(self, steps: int, within_budget: bool = True) -> None:
+    def measure(self, steps: int, within_budget: bool = True, last: bool = False) -> None:
         """Evaluate now. An update that ends past the budget counts only if it was the first."""
         run, agent, paused = self.run, self.agent, time.perf_counter()
         if run.steps and (steps == run.steps[-1] > 0 or (within_budget and steps > self._budget and run.steps[-1] > 0)):
+            if last and self.episode_return is None and steps == run.steps[-1]:
+                self.episode_return = episode_return(self._env, agent)
             return
         if run.metric == "gap":
             try:
                 gap = pgenvs.optimality_gap(self._env, agent, episodes=_EPISODES)
-                value, run.stable, run.exact, run.settled = gap.gap, bool(gap.stable), gap.exact, gap.settled
+                value, run.exact, run.settled, run.against = gap.gap, gap.exact, gap.settled, gap.against
+                run.stable = bool(gap.stable) if self._is_linear else None
             except pgenvs.PrecisionError:  # So close to unstable that float64 cannot tell.
                 value, run.stable = math.inf, False
-        elif run.metric == "score":
-            value = pgenvs.score(self._env, agent, episodes=_EPISODES)
         else:
             value = -pgenvs.rollout(self._env, agent, 10, seed=0).cost.mean()
+        if last:
+            self.episode_return = episode_return(self._env, agent)
         run.steps.append(steps)
         run.seconds.append(paused - self._start)
         run.values.append(float(value))
@@ -141,7 +137,7 @@ def train(
     before it trains.
     """
     training_env, scoring_env = env.make(), scoring_env or env.make()
-    run.metric = metric_of(scoring_env)
+    run.metric = "gap" if has_gap(scoring_env) else "return"
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002 (a user's agent may draw from it)
     if "torch" in sys.modules:
@@ -159,7 +155,8 @@ def train(
     if not isinstance(agent, Agent) and run.steps[-1:] == [meter.steps()]:
         # Someone else's agent may have changed its policy after its last callback.
         del run.steps[-1:], run.seconds[-1:], run.values[-1:], run.gains[-1:]
-    meter.measure(meter.steps() or steps, within_budget)
+    meter.measure(meter.steps() or steps, within_budget, last=True)
+    run.episode_return = meter.episode_return
     if not math.isfinite(run.values[-1]):
         run.status, run.advice = "diverged", advice(agent, choice, describe(scoring_env), steps)
 
@@ -182,18 +179,13 @@ def execute(payload: bytes, seed: int, steps: int) -> Run:
     """Do one job on one thread, so that its result does not depend on where it runs. Failure is a result."""
     run = Run()
     with _ONE_AT_A_TIME:
-        ours, torch_threads = pgenvs.set_num_threads(1), 0
+        ours = pgenvs.set_num_threads(1)
         try:
             env, choice, scoring_env = _prepared(payload)
-            if "torch" in sys.modules:
-                torch_threads = sys.modules["torch"].get_num_threads()
-                sys.modules["torch"].set_num_threads(1)
-            with threadpool_limits(1):
+            with one_thread():
                 train(env, choice, seed, steps, run, scoring_env)
         except (Exception, SystemExit):
             run.status, run.error = "failed", traceback.format_exc()
         finally:
             pgenvs.set_num_threads(ours)
-            if torch_threads:
-                sys.modules["torch"].set_num_threads(torch_threads)
     return run

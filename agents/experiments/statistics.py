@@ -26,6 +26,7 @@ class Summary:
         steps, seconds: Medians of what training took.
         steps_to_target, seconds_to_target: Medians of when a run reached the target for good; inf if half never did.
         reached, stable: Shares of the runs. `stable` is None where the env cannot tell.
+        against, episode_return: What a gap is measured from, and the median of the raw return; see `Run`.
         unsettled: Runs whose sampled gap leaves out a tail, so that the true gap is larger.
     """
 
@@ -51,6 +52,8 @@ class Summary:
     exact: bool
     uses_model: bool
     given_start: bool
+    against: str
+    episode_return: float | None
 
 
 def worst(metric: str) -> float:
@@ -103,6 +106,8 @@ def summarise(env: str, agent: str, metric: str, runs: list[Run], target: float)
     crossings = np.array([crossing(run, metric, target) for run in runs])
     spent = np.median([(run.steps[-1], run.seconds[-1]) for run in finished] or [(0, 0)], axis=0).tolist()
     to_target = np.median(crossings, axis=0).tolist()
+    returns = [run.episode_return for run in finished if run.episode_return is not None]
+    verdicts = [run.stable for run in finished if run.stable is not None]
     median, iqm = _estimate(np.median, values), _estimate(_interquartile_mean, values)
     return Summary(
         env, agent, metric, len(runs), median[0], median[1], median[2], iqm[0], iqm[1], iqm[2],
@@ -111,13 +116,15 @@ def summarise(env: str, agent: str, metric: str, runs: list[Run], target: float)
         steps_to_target=to_target[0],
         seconds_to_target=to_target[1],
         reached=float(np.isfinite(crossings[:, 0]).mean()),
-        stable=sum(bool(run.stable) for run in finished) / len(runs) if metric == "gap" else None,
+        stable=sum(verdicts) / len(runs) if verdicts else None,
         diverged=sum(run.status == "diverged" for run in runs),
         failed=len(runs) - len(finished),
         unsettled=sum(not run.settled for run in finished),
         exact=bool(finished) and all(run.exact for run in finished),
         uses_model=any(run.uses_model for run in runs),
         given_start=any(run.given_start for run in runs),
+        against=next((run.against for run in finished), "") if metric == "gap" else "",
+        episode_return=float(np.median(returns)) if returns else None,
     )  # fmt: skip
 
 

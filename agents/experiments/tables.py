@@ -19,8 +19,12 @@ from .statistics import Summary
 MARKS = {
     "M": "uses the model; each exact update is charged one episode",
     "K0": "starts from a given gain",
-    "~": "gap sampled from regret, not exact",
+    "~": "gap sampled, not exact",
     "+": "in some runs the regret had not died out when the episode ended, so the true gap is larger",
+}
+AGAINST = {
+    "bound": "Gaps are against a bound: the optimum with the whole state in view. The true gaps are at most these.",
+    "best known": "Gaps are against the best known controller, which may not be optimal, so they can be negative.",
 }
 
 
@@ -48,6 +52,7 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
         "agent",
         f"median {metric}",
         "interquartile mean",
+        "return",
         "steps",
         "seconds",
         f"steps to {goal}",
@@ -62,6 +67,7 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
                 " ".join([s.agent, *(f"[{mark}]" for mark in marks(s))]),
                 _interval(s.median, s.median_low, s.median_high, metric),
                 _interval(s.iqm, s.iqm_low, s.iqm_high, metric),
+                "–" if s.episode_return is None else f"{s.episode_return:.4g}",
                 f"{s.steps:,.0f}",
                 f"{s.seconds:.3g}",
                 f"{s.steps_to_target:,.0f}" if crossed else missed,
@@ -77,6 +83,7 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
         if seeds > 1
         else "One seed, so there are no intervals."
     ]
+    notes += [note for against, note in AGAINST.items() if any(s.against == against for s in summaries)]
     return (
         heading,
         rows,

@@ -2,21 +2,17 @@
 
 import importlib.util
 import itertools
-import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
-import cloudpickle
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from pgenvs.fingerprint import Fingerprint, is_users_own
+from pgenvs.shipping import ONE_THREAD, with_own_code
 
 from .run import Run, execute
 from .study import AgentChoice, EnvChoice
-
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Job(NamedTuple):
@@ -32,16 +28,7 @@ def pack(env: EnvChoice, agent: AgentChoice) -> bytes:
     """Serialise an env and an agent with the user's own code inside, since workers may not have its files."""
     options = getattr(env.source, "kwargs", {}) | env.options
     parts = [env.source, agent.kind, *options.values(), *agent.settings.values()]
-    own = {getattr(part, "__module__", None) or "builtins" for part in parts} | Fingerprint(*parts).modules
-    modules = [sys.modules[name] for name in own - {"__main__"} if name in sys.modules and is_users_own(name)]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        payload: bytes = cloudpickle.dumps((env, agent, uuid.uuid4()))  # Workers cache by payload, within a study.
-        return payload
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+    return with_own_code((env, agent, uuid.uuid4()), parts)  # Workers cache by payload, within a study.
 
 
 def _as_finished(
@@ -73,7 +60,7 @@ def _lost(error: BaseException) -> Run:
 def _local(jobs: Iterator[Job], workers: int, window: int) -> Iterator[tuple[Job, Run]]:
     while True:
         running: dict[Future[Run], Job] = {}
-        executor = ProcessPoolExecutor(workers, timeout=20, env=_ONE_THREAD)
+        executor = ProcessPoolExecutor(workers, timeout=20, env=ONE_THREAD)
         try:
             yield from _as_finished(executor, jobs, window, running)
             return

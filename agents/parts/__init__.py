@@ -6,7 +6,7 @@ from .network_critic import NetworkCritic
 from .optimisers import Adam, AdaptiveStep
 from .policy import Policy
 from .quadratic_critic import QuadraticCritic
-from .schedules import GrowingBatch, GrowingDiscount, GrowingHorizon
+from .schedules import GrowingBatch, GrowingDiscount, GrowingHorizon, GrowingWindow
 from .whitening import Whitening
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "GrowingBatch",
     "GrowingDiscount",
     "GrowingHorizon",
+    "GrowingWindow",
     "NetworkCritic",
     "Policy",
     "QuadraticCritic",

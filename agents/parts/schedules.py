@@ -142,3 +142,37 @@ class GrowingDiscount(Part):
             highest = min(highest, 1 - (1 - self.gamma) / (self.rise or math.inf))
         self.rate = rate
         self.gamma = min(1 / rate if rate > 1 else 1 - self.margin * (1 - rate), highest)
+
+
+@dataclass(kw_only=True)
+class GrowingWindow(Part):
+    """Cuts back-propagation every so many steps. Short windows are myopic, and long ones can explode.
+
+    Attributes:
+        start: The shortest window, and the first, as a share of the episode.
+        growth: The factor on the window after an update in which nothing exploded.
+        shrinkage: That after one in which something did.
+        explosion: A gradient has exploded if it is this many times as long as the median group's.
+    """
+
+    start: float = 0.2
+    growth: float = 1.002
+    shrinkage: float = 0.98
+    explosion: float = 10.0
+
+    saved = ("share",)
+
+    def __post_init__(self) -> None:
+        self.share = checks.number("start", self.start, 0, 1, above=True)
+        checks.number("growth", self.growth, 1)
+        checks.number("shrinkage", self.shrinkage, 0, 1, above=True)
+        checks.number("explosion", self.explosion, 1)
+
+    def steps(self, horizon: int) -> int:
+        """Return the length of the next windows. An action needs a few steps to show its effect."""
+        return max(math.ceil(self.share * horizon), 2 * OPENING)
+
+    def fit(self, lengths: Array) -> None:
+        """Choose the next window, given the length of each group's gradient."""
+        calm = lengths.max() <= self.explosion * np.median(lengths)
+        self.share = min(max(self.share * (self.growth if calm else self.shrinkage), self.start), 1.0)

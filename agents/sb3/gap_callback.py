@@ -8,8 +8,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from pgenvs import checks
 from pgenvs.audit.critic import compare_values
-from pgenvs.audit.gap import optimality_gap
+from pgenvs.audit.gap import episode_return, optimality_gap
 from pgenvs.audit.linearity import fitted_gain
+from pgenvs.audit.reference import our_task
 from pgenvs.checks import Array
 from pgenvs.oracles.oracle import Oracle
 from pgenvs.rollouts import sb3_models
@@ -18,12 +19,13 @@ from pgenvs.rollouts.rollout import rollout
 
 
 class GapCallback(BaseCallback):
-    """Logs `pgenvs/gap`, `pgenvs/linear_gap` and `pgenvs/critic_error` during any SB3 run on a linear env.
+    """Logs `pgenvs/gap`, `pgenvs/return`, `pgenvs/linear_gap` and `pgenvs/critic_error` during any SB3 run.
 
-    `gap` is the network's sampled regret. `linear_gap` is exact, for the gain that fits the network's actions
+    `gap` is the network's `optimality_gap`, and `return` that of its mean episode.
+    `linear_gap` is exact, for the gain that fits the network's actions
     best. `critic_error` compares the critic with that gain's exact value under the model's discount: the RMS
     error over the RMS value, each about its mean, since noise and entropy bonuses only add a constant. The
-    last two need an env that shows its state, and a model with no memory or frame stack.
+    last two need a linear env that shows its state, and a model with no memory or frame stack.
     Evaluation takes no training steps.
 
     Args:
@@ -32,13 +34,13 @@ class GapCallback(BaseCallback):
         episodes: Per evaluation.
 
     Attributes:
-        history: A dict per evaluation, with "steps" and the three figures.
+        history: A dict per evaluation, with "steps" and the figures.
     """
 
     def __init__(self, env: Any, every: int = 2048, episodes: int = 64) -> None:
         super().__init__()
         self._facts, self._episodes = describe(env), checks.count("episodes", episodes, 2)
-        self._plant = self._facts.require_oracle("GapCallback").plant
+        self._plant = our_task(self._facts, "GapCallback").plant
         self._every = checks.count("every", every)
         self.history: list[dict[str, float]] = []
 
@@ -60,7 +62,8 @@ class GapCallback(BaseCallback):
     def _evaluate(self) -> None:
         env = self._facts.env
         figures = {"gap": float(optimality_gap(env, self.model, episodes=self._episodes).gap)}
-        if self._facts.shows_state and sb3_models.is_plain(self.model):
+        figures["return"] = episode_return(env, self.model, self._episodes)
+        if self._facts.is_linear and self._facts.shows_state and sb3_models.is_plain(self.model):
             x = rollout(
                 env, self.model, self._episodes, seed=0, horizon=min(self._facts.time_limit or 20, 20), record=True
             ).observations

@@ -12,7 +12,7 @@ from .. import checks
 from ..checks import Array
 from ..rollouts.describe import describe
 from ..rollouts.rollout import rollout
-from .gradient import Interval
+from .statistics import Interval
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How far any policy is from the optimum of a linear env."""
+"""How far any policy is from the optimum."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,15 +8,20 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
+from ..engine.task import Task
 from ..kernels.noise import checked_seed, episode_keys
 from ..oracles.controllers import Feedback
 from ..oracles.oracle import Oracle
-from ..rollouts.describe import Description, describe
+from ..oracles.riccati import NoOptimumError
+from ..rollouts.describe import Description, describe, frozen_statistics
 from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
 from ..rollouts.rollout import episode_length, runnable
+from ..rollouts.routes import run_episodes
 from .inner import run_inner
 from .linearity import LinearityWatch, fitted_gain
+from .reference import NoReferenceError, our_task, reference_costs
+from .statistics import standard_error
 
 MOST_STEPS = 5000
 # An episode is long enough once the discount, or the optimal loop's memory, has fallen to this.
@@ -37,11 +42,14 @@ class Gap:
     """A policy's excess cost, as a share of the optimal cost. A stack of gains gives arrays.
 
     Attributes:
-        gap: C / C_opt − 1; inf if the cost is infinite or an episode diverged.
+        gap: (C − C_opt) / |C_opt|; inf if the cost is infinite or an episode diverged.
         stderr: Its standard error; 0 if it comes from the oracle.
         exact: Whether the policy is known to be a linear controller. One that is code never is.
         settled: Whether what the sampled steps leave out is negligible. If not, the true gap is larger.
-        stable: Whether the loop is stable; when sampled, whether the regret was seen to settle.
+        stable: Whether the loop is stable; when sampled, whether the regret was seen to settle. On a nonlinear env,
+            whether no episode diverged.
+        against: What C_opt is: the "optimum"; a "bound" on it, that of seeing the state, so that the true gap is
+            at most this; or the "best known" controller's cost, so that the true gap is at least this.
     """
 
     gap: Any
@@ -49,6 +57,7 @@ class Gap:
     exact: bool
     settled: bool
     stable: Any
+    against: str = "optimum"
 
 
 def exact_form(policy: Any, facts: Description) -> Feedback | None:
@@ -69,20 +78,79 @@ def optimality_gap(
 ) -> Gap:
     """Score a gain, a stack of gains, a controller, a function of a batch, a torch module, or anything with `predict`.
 
-    A linear controller is scored exactly. Any other policy, and any policy behind a wrapper that may change
+    On a nonlinear env, the policy and the reference run the same episodes. On a linear env, a linear
+    controller is scored exactly. Any other policy, and any policy behind a wrapper that may change
     what it sees or does, is scored by its sampled regret, which is never negative. If every sampled action is
     that of one gain, the oracle scores that gain.
 
     Args:
-        env: A linear pgenvs env, with any wrappers.
+        env: A pgenvs env, with any wrappers.
         policy: What to score.
         episodes: How many to sample.
         seed: Of the sampled episodes.
-        horizon: Compare costs over this many steps instead. For linear controllers only.
+        horizon: Compare costs over this many steps instead. On a linear env, for linear controllers only.
         steps: The length of sampled episodes. By default the env's, or longer if the loop needs it.
     """
     facts = describe(env)
-    oracle, policy = facts.require_oracle("optimality_gap"), runnable(policy, facts)
+    task, policy = our_task(facts, "optimality_gap"), runnable(policy, facts)
+    if facts.oracle is None:
+        if None not in (horizon, steps):
+            raise ValueError("On a nonlinear env horizon and steps mean the same. Give one.")
+        keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
+        return _paired_gap(facts, task, policy, Plan(keys, episode_length(facts, horizon or steps), facts.gamma))
+    gap = _linear_gap(facts, facts.oracle, policy, episodes, seed, horizon, steps)
+    return replace(gap, against="bound") if facts.history is None and task.plant.sees_state else gap
+
+
+def has_gap(env: Any) -> bool:
+    """Say whether an env has an optimum or a reference to measure from."""
+    facts = describe(env)
+    if facts.task is None or not (facts.is_linear or facts.own_rewards):
+        return False
+    try:
+        if facts.oracle is not None:
+            return facts.oracle.optimal_cost() > 0
+        return bool(reference_costs(facts.task, Plan(episode_keys(0, range(16)), episode_length(facts, None)))[0].any())
+    except (NoOptimumError, NoReferenceError):
+        return False
+
+
+def episode_return(env: Any, policy: Any, episodes: int = 256) -> float:
+    """Return the mean sum of an episode's rewards, with no discount. Behind wrappers, which are slow, from fewer."""
+    facts = describe(env)
+    plan = Plan(episode_keys(0, range(episodes if facts.bare else min(episodes, 10))), facts.time_limit or 100)
+    with frozen_statistics(facts.env):
+        return -float(run_episodes(facts, runnable(policy, facts), plan).cost.mean())
+
+
+def _paired_gap(facts: Description, task: Task, policy: Any, plan: Plan) -> Gap:
+    """Compare a policy with the reference, episode by episode."""
+    if isinstance(policy, NetworkPolicy) and len(policy.weights) > 1 and not policy.by_time:
+        gaps = [_paired_gap(facts, task, replace(policy, weights=row[None]), plan) for row in policy.weights]
+        each: Any = {name: np.array([getattr(gap, name) for gap in gaps]) for name in ("gap", "stderr", "stable")}
+        return replace(gaps[0], **each)
+    out = run_inner(facts, policy, plan)
+    reference, is_optimum = reference_costs(task, replace(plan, horizon=out.steps))
+    sees_all = task.plant.sees_state and facts.history is not None and not task.dynamics.ranges
+    against = "best known" if not is_optimum else "optimum" if sees_all else "bound"
+    least = float(reference.mean())
+    if least == 0:
+        raise ValueError("The reference's cost is 0, so no gap relative to it exists. Compare the costs themselves.")
+    if out.diverged.any():
+        return Gap(math.inf, 0.0, False, True, False, against)
+    stderr = standard_error(out.cost - out.cost.mean() / least * reference) / abs(least)
+    return Gap(float(out.cost.mean() - least) / abs(least), stderr, False, True, True, against)
+
+
+def _linear_gap(
+    facts: Description,
+    oracle: Oracle,
+    policy: Any,
+    episodes: int,
+    seed: int | None,
+    horizon: int | None,
+    steps: int | None,
+) -> Gap:
     if not oracle.optimal_cost(horizon) > 0:
         raise ValueError("The optimal cost is 0, so no gap relative to it exists. Compare C_K itself.")
     if (feedback := exact_form(policy, facts)) is not None:
@@ -161,11 +229,6 @@ def _last_quarters(values: Array) -> tuple[Array, Array]:
     """Return each episode's mean over the third and the fourth quarter of its steps."""
     quarter = values.shape[1] // 4
     return values[:, -2 * quarter : -quarter].mean(axis=1), values[:, -quarter:].mean(axis=1)
-
-
-def standard_error(values: Array) -> float:
-    """Return that of the mean of independent values."""
-    return float(values.std(ddof=1) / math.sqrt(len(values)))
 
 
 def _is_steady(regret: Array) -> bool:

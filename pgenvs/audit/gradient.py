@@ -13,9 +13,8 @@ from ..oracles.controllers import DynamicController, Feedback
 from ..rollouts.describe import Description, describe
 from ..rollouts.rollout import is_controller, runnable
 from .gap import exact_form
-from .reference import reference_gradient
-
-Interval = tuple[float, float]
+from .sampled_gradient import reference_gradient
+from .statistics import Interval
 
 # The verdict is looked at several times as calls accumulate, so each look must be stricter than 1 in 100.
 _CONFIDENCE = 0.9995

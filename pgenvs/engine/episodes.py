@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,16 @@ class Episodes(NamedTuple):
     lengths: Array
     record: Array
     columns: Columns
+
+
+class Tape(NamedTuple):
+    """What back-propagation needs of one block: at each step its first rows, and the network's values."""
+
+    blocks: Array
+    values: Array
+
+
+_NO_TAPE = Tape(np.zeros((0, 2, 2)), np.zeros((0, 2, 2)))
 
 
 @helper
@@ -97,13 +109,14 @@ def _run(
     record: Array,
     layout: Array,
     stop: Array,
+    tape: Tape,
 ) -> int:
     v = lanes_of(program, block, block)
     episodes, width, n, m, p, k = len(keys), block.shape[1], len(v.x), len(v.u), len(v.y), len(memory)
     window = widths[0] - k
     columns = unpack(layout, Columns)
     outputs, total, noise = values[-m - k - 2 :], values[-1], v.out[:m]
-    is_gain = len(widths) == 2 and widths[0] + bias == p
+    is_gain = len(widths) == 2 and widths[0] + bias == p and not len(tape.values)
     for b in range(first, last):
         offset = b * width
         used = min(width, episodes - offset)
@@ -136,6 +149,8 @@ def _run(
                         copy(v.y, values[row : row + p])
                 _forward(widths, bias, shared, each, values)
                 copy(outputs[:m], v.u)
+                if len(tape.values):
+                    copy(values, tape.values[t])
             for r in range(k):
                 for i in range(width):
                     values[window + r, i] = flush(clip(outputs[m + r, i], -MEMORY_LIMIT, MEMORY_LIMIT))
@@ -150,6 +165,8 @@ def _run(
                 _record(v.y, record, columns.observations, t, offset, used)
                 _record(v.u, record, columns.actions, t, offset, used)
                 _record(noise, record, columns.exploration, t, offset, used)
+            if len(tape.blocks):
+                copy(block, tape.blocks[t])
             status = advance(program, block, block, regret)
             if status:
                 return status
@@ -161,6 +178,8 @@ def _run(
                 _record(v.out[n : n + 1], record, columns.costs, t, offset, used)
                 _record(v.regret, record, columns.regrets, t, offset, used)
         _record(v.y, record, columns.observations, horizon, offset, used)
+        if len(tape.blocks):
+            copy(block, tape.blocks[horizon])
         for i in range(used):
             cost[offset + i] = total[i]
             ends[offset + i] = v.status[i]
@@ -175,44 +194,66 @@ def _columns(outputs: int, inputs: int, explored: int, record: bool, regret: boo
     return columns, pack(columns)
 
 
-def run_compiled(
-    task: Task,
-    net: Network,
-    weights: Array,
-    by_time: bool,
-    memory: Array,
-    keys: Array,
-    x0: Array,
-    std: Array,
-    horizon: int,
-    gamma: float,
-    record: bool,
-    regret: bool,
-) -> Episodes:
-    """Run an episode per key. `weights`, `by_time` and the first `memory` are those of a `NetworkPolicy`."""
-    episodes = len(keys)
-    own_weights = net.size if len(weights) > 1 and not by_time else 0
-    # Narrower blocks keep each lane's own weights in the cache.
-    width = block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
-    columns, layout = _columns(task.outputs, task.inputs, len(std), record, regret)
-    kept = np.empty((columns.exploration.stop, horizon + 1, episodes))
-    results = np.empty(episodes), np.empty(episodes), np.empty(episodes, int), kept
-    stop = np.zeros(1)
-    policy = (net.widths, int(net.bias), net.window.stacked, weights, memory)
-    fixed = (task.program, *policy, keys, x0, std, horizon, gamma, regret)
-    rows = task.rows.out.stop, own_weights, sum(net.widths.tolist()) + len(net.widths) + 1
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """An episode per key. `weights`, `by_time` and the first `memory` are those of a `NetworkPolicy`.
 
-    def run(first: int, last: int) -> int:
-        block, each, values = (aligned_zeros(count, width) for count in rows)
-        return _run(first, last, *fixed, block, each, values, *results, layout, stop)
+    Attributes:
+        x0: From `Task.starts`.
+        std: The exploration noise of each input; empty for none.
+        record, regret: Whether to keep every step; and whether to keep its cost and regret.
+    """
 
-    per_step = task.dynamics.nanoseconds and task.dynamics.nanoseconds / 2 + net.size / 5
-    if status := split(
-        run,
-        math.ceil(episodes / width),
-        episodes * horizon * per_step,
-        blas=task.dynamics.uses_blas or net.size > 2000,
-        stop=stop,
-    ):
-        raise task.explain(status)
-    return Episodes(*results, columns)
+    task: Task
+    network: Network
+    weights: Array
+    by_time: bool
+    memory: Array
+    keys: Array
+    x0: Array
+    std: Array
+    horizon: int
+    gamma: float
+    record: bool
+    regret: bool
+
+    @property
+    def value_rows(self) -> int:
+        """The rows that the network needs: see `_forward`. The last holds the cost so far."""
+        return int(sum(self.network.widths.tolist())) + len(self.network.widths) + 1
+
+    def run(
+        self,
+        width: int | None = None,
+        new_tape: Callable[[], Tape] | None = None,
+        go_back: Callable[[int, Tape], None] | None = None,
+    ) -> Episodes:
+        """Run the episodes, in blocks of this width. With a tape, `go_back` gets each block's when it is full."""
+        task, net, episodes, horizon = self.task, self.network, len(self.keys), self.horizon
+        own_weights = net.size if len(self.weights) > 1 and not self.by_time else 0
+        # Narrower blocks keep each lane's own weights in the cache.
+        lanes = width or block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
+        columns, layout = _columns(task.outputs, task.inputs, len(self.std), self.record, self.regret)
+        kept = np.empty((columns.exploration.stop, horizon + 1, episodes))
+        results = np.empty(episodes), np.empty(episodes), np.empty(episodes, int), kept
+        stop = np.zeros(1)
+        policy = (net.widths, int(net.bias), net.window.stacked, self.weights, self.memory)
+        fixed = (task.program, *policy, self.keys, self.x0, self.std, horizon, self.gamma, self.regret)
+        rows = task.rows.out.stop, own_weights, self.value_rows
+
+        def run(first: int, last: int) -> int:
+            block, each, values = (aligned_zeros(count, lanes) for count in rows)
+            if new_tape is None or go_back is None:
+                return _run(first, last, *fixed, block, each, values, *results, layout, stop, _NO_TAPE)
+            tape = new_tape()
+            for b in range(first, last):
+                if (failure := _run(b, b + 1, *fixed, block, each, values, *results, layout, stop, tape)) or stop[0]:
+                    return failure
+                go_back(b, tape)
+            return 0
+
+        per_step = task.dynamics.nanoseconds and (task.dynamics.nanoseconds / 2 + net.size / 5) * (3 if go_back else 1)
+        blas = task.dynamics.uses_blas or net.size > 2000
+        if failure := split(run, math.ceil(episodes / lanes), episodes * horizon * per_step, blas=blas, stop=stop):
+            raise task.explain(failure)
+        return Episodes(*results, columns)

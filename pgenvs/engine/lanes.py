@@ -75,7 +75,7 @@ def _ask_python(packed: Array, block: Array, spare: Array, address: int, out: Ar
 
 
 @routine(FLAT, ROWS, ROWS)
-def _observe(packed: Array, block: Array, spare: Array) -> int:
+def observe(packed: Array, block: Array, spare: Array) -> int:
     """Draw this step's noise, and measure."""
     program, v = unpack(packed, Program), lanes_of(packed, block, spare)
     for k in range(len(program.noise_pairs)):
@@ -118,7 +118,7 @@ def start(packed: Array, block: Array, spare: Array, x0: Array, offset: int) -> 
             v.status[i] = RUNNING
             for r in range(len(v.memory)):
                 v.memory[r, i] = program.first_memory[r]
-    return _observe(packed, block, spare)
+    return observe(packed, block, spare)
 
 
 @helper
@@ -139,8 +139,9 @@ def advance(packed: Array, block: Array, spare: Array, regret: bool) -> int:
         low, high = program.action_low[r], program.action_high[r]
         for i in range(width):
             v.u[r, i] = clip(v.u[r, i], low, high)
-    if regret:
-        call(program.regret.address, program.regret.data, v.p, v.x, v.u, v.y, v.regret, v.steps, v.memory, v.out)
+    function = program.regret
+    if regret and call(function.address, function.data, v.p, v.x, v.u, v.y, v.regret, v.steps, v.memory, v.out):
+        _ask_python(packed, block, spare, function.in_python, v.regret, True)
     if _has_gaps(program.step, v, v.out):
         failure = _ask_python(packed, block, spare, program.step.in_python, v.out, True)
         if failure:
@@ -166,4 +167,4 @@ def advance(packed: Array, block: Array, spare: Array, regret: bool) -> int:
             ends = (v.out[0, i] != 0) & (v.status[i] == RUNNING)
             v.out[n, i] += program.termination_cost * ends
             v.status[i] += TERMINATED * ends
-    return _observe(packed, block, spare)
+    return observe(packed, block, spare)

@@ -59,6 +59,13 @@ class Columns(NamedTuple):
     exploration: slice
 
 
+class Backward(NamedTuple):
+    """The derivatives of the plant's block functions. They are packed apart, since most runs never compile them."""
+
+    step: Entry
+    sense: Entry
+
+
 class Program(NamedTuple):
     """All that the kernels know of a task. They get it as one array, from `pack`.
 

@@ -13,7 +13,7 @@ from ..kernels.jit import helper, inline, kernel, routine
 from ..kernels.noise import NEXT_EPISODE, bits
 from ..kernels.threads import split
 from ..sensors.base import Moment
-from .lanes import advance, lanes_of, start
+from .lanes import advance, lanes_of, observe, start
 from .layouts import UNBORN, Program
 from .task import Task
 
@@ -79,6 +79,21 @@ def restart(program: Array, blocks: Array, lanes: int, mask: Array, keys: Array,
 
 
 @kernel
+def _place(program: Array, blocks: Array, lanes: int, x: Array, out: Array) -> int:
+    width = blocks.shape[2]
+    for b in range(len(blocks)):
+        states = lanes_of(program, blocks[b], blocks[0]).x
+        for r in range(len(states)):
+            for i in range(width):
+                states[r, i] = x[min(b * width + i, len(x) - 1), r]
+        status = observe(program, blocks[b], blocks[0])
+        if status:
+            return status
+        _report(program, blocks[b], blocks[0], b * width, lanes, False, out)
+    return 0
+
+
+@kernel
 def step(first: int, last: int, program: Array, blocks: Array, actions: Array, regret: bool, out: Array) -> int:
     """Advance blocks[first:last]. If any action at all is not finite, change nothing and say so."""
     finite = True
@@ -113,6 +128,18 @@ class Report(NamedTuple):
     statuses: Array
 
 
+class Transition(NamedTuple):
+    """What it takes to go back over a step: the blocks' lasting rows on each side of it, its actions and results.
+
+    A start has no rows of actions.
+    """
+
+    before: Array
+    after: Array
+    actions: Array
+    report: Report
+
+
 def block_width(lanes: int, widest: int = 128) -> int:
     """Share the lanes evenly among as few blocks as will do, in whole SIMD vectors."""
     even = math.ceil(lanes / math.ceil(lanes / widest))
@@ -125,6 +152,7 @@ class Simulator:
     Attributes:
         parameters: (lanes, drawn) What each lane's episode drew. Each start replaces the array.
         size: That of the flat results.
+        keeps_transitions: Whether to keep the `Transition` of the `last_step`, and of the `last` step or start.
     """
 
     def __init__(self, task: Task, lanes: int, regret: bool) -> None:
@@ -137,6 +165,23 @@ class Simulator:
         self.parameters = np.zeros((lanes, len(task.dynamics.ranges)))
         self._parts = [slice(lanes * span.start, lanes * span.stop) for span in task.results]
         self.size = self._parts[-1].stop
+        self.keeps_transitions = False
+        self.last: Transition
+        self.last_step: Transition
+
+    def _keep(self, out: Array, stepped: bool) -> None:
+        now = self.blocks[:, : self.task.rows.z.stop].copy()
+        before, actions = (self.last.after, self.actions.copy()) if stepped else (now, self.actions[:0])
+        self.last = Transition(before, now, actions, self.report(out))
+        if stepped:
+            self.last_step = self.last
+
+    def place(self, x: Array) -> None:
+        """Move the lanes to one state or to one each, as `Task.starts` gives them, and measure again."""
+        out = np.empty(self.size)
+        if failure := _place(self.task.program, self.blocks, self.lanes, x, out):
+            self.fail(failure)
+        self._keep(out, False)
 
     def _by_lane(self, rows: slice) -> Array:
         return np.concatenate(self.blocks[:, rows].transpose(0, 2, 1))[: self.lanes].copy()
@@ -158,6 +203,8 @@ class Simulator:
             self.fail(status)
         if self.parameters.size:
             self.parameters = self._by_lane(self.task.rows.p)
+        if self.keeps_transitions:
+            self._keep(out, False)
         return out
 
     def step(self, actions: Any, name: str = "actions") -> Array:
@@ -170,6 +217,8 @@ class Simulator:
         nanoseconds = self.lanes * (task.dynamics.nanoseconds + 5 * bool(task.dynamics.nanoseconds))
         if status := split(step, len(self.blocks), nanoseconds, *arguments, blas=task.dynamics.uses_blas):
             self.fail(status, name)
+        if self.keeps_transitions:
+            self._keep(out, True)
         return out
 
     def load(self, actions: Any, name: str, shape: tuple[int, ...]) -> None:

@@ -12,7 +12,7 @@ from ..kernels.blas import compress
 from ..kernels.table import Entry
 from ..oracles.truth import Truth
 from ..plants.base import Dynamics
-from .layouts import Program, Results, Rows
+from .layouts import Backward, Program, Results, Rows
 
 
 class Task:
@@ -47,7 +47,7 @@ class Task:
 
     def __getstate__(self) -> dict[str, Any]:
         # Addresses of compiled code mean nothing in another process.
-        return {name: value for name, value in self.__dict__.items() if name not in ("program", "dynamics")}
+        return {name: value for name, value in self.__dict__.items() if name not in ("program", "backward", "dynamics")}
 
     @functools.cached_property
     def dynamics(self) -> Dynamics:
@@ -60,7 +60,7 @@ class Task:
         """The packed `Program`."""
         d, scales, regret, none = self.dynamics, self.truth.scales, self.truth.regret, np.zeros(0)
         ranges = np.reshape([*d.ranges.values()], (-1, 2))
-        low, high = d.limits or (none, none)
+        low, high = d.box if d.clips else (none, none)
         program = Program(
             rows=self.rows,
             results=self.results,
@@ -85,6 +85,17 @@ class Task:
         )
         return pack(program)
 
+    @functools.cached_property
+    def backward(self) -> Array:
+        """The packed `Backward`."""
+        functions = self.dynamics.derivatives
+        return pack(Backward(**{name: each.entry if each else Entry() for name, each in functions.items()}))
+
+    def check_derivatives(self) -> None:
+        """Raise the error of a function that failed while it was differentiated in Python, if one did."""
+        if error := self.dynamics.explain("near a point where it was differentiated"):
+            raise error
+
     def starts(self, x0: Any, lanes: int) -> Array:
         """Check `x0`, and return it with no row (draw the start), one row, or a row per lane."""
         if x0 is None:
@@ -102,4 +113,5 @@ class Task:
 
     def explain(self, failure: int) -> BaseException:
         """Return the error for what a kernel of `lanes.py` returned."""
-        return self.dynamics.explain(f"at step {failure - 1}")
+        # Ctrl-C can arrive just as Python is called, and is then not recorded.
+        return self.dynamics.explain(f"at step {failure - 1}") or KeyboardInterrupt()

@@ -37,7 +37,7 @@ class EnvBase:
         mode, K = options.pop("oracle", None), options.pop("K", None)
         self.task = problem if isinstance(problem, Task) else make_task(problem, options)
         self.plant: Any = self.task.plant
-        self.oracle_info = OracleInfo(self.task.truth, mode, K, lanes)
+        self.oracle_info = OracleInfo(self.task.truth, mode, K, lanes, getattr(self.plant, "usual_steps", 0))
         self.simulator = Simulator(self.task, lanes or 1, regret=mode != "off")
         self.viewer = Viewer(self.task.truth.picture)
         self.render_mode = render_mode
@@ -45,7 +45,7 @@ class EnvBase:
         self.metadata = METADATA | {
             "gamma": self.plant.gamma,
             "criterion": self.task.truth.criterion,
-            "unbounded_actions": self.task.dynamics.limits is None,
+            "unbounded_actions": not self.task.dynamics.clips,
             "partial_sensors": not self.plant.sees_state,
         }
         self._drawn = tuple(self.task.dynamics.ranges)

@@ -25,7 +25,8 @@ class OracleInfo:
         values: The keys, for one gain or with a leading axis of lanes.
     """
 
-    def __init__(self, truth: Truth, mode: str | None, K: Any, lanes: int | None = None) -> None:
+    def __init__(self, truth: Truth, mode: str | None, K: Any, lanes: int | None, usual_steps: int) -> None:
+        self._usual_steps = usual_steps
         self._truth = truth
         self._lanes = lanes
         self._history = 1
@@ -75,6 +76,9 @@ class OracleInfo:
                 values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
             prefix = "" if self._truth.is_linear else "local_"
             self.values = {prefix + key: value for key, value in values.items()}
+            if self._truth.equivalent is not None:
+                least = self._truth.equivalent.optimal_cost(settings["horizon"] or self._usual_steps)
+                self.values["C_opt"] = np.full(gain.shape[:-2], least)[()]
             self._arrays = [(key, value) for key, value in self.values.items() if isinstance(value, np.ndarray)]
             self._layouts = [(key, v.shape, v.dtype, (0, *v.strides)) for key, v in self.values.items()]
         self.settings = settings | {"K": K if isinstance(K, CONTROLLERS) else gain.copy()}

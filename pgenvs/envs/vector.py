@@ -36,6 +36,7 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
         options: As for `PlantEnv`. `K` may be a stack with a gain per lane.
 
     Attributes:
+        finished: The lanes whose episodes have ended and that wait for a reset, or None if none does.
         final: The moment just before the latest same-step autoreset.
     """
 
@@ -65,7 +66,7 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
         self.final: Moment
         self._everywhere = np.ones(self.num_envs, bool)
         self._terminates = self.task.dynamics.terminates is not None
-        self._finished: Array | None = None
+        self.finished: Array | None = None
         self._calm = 0  # How many steps can be taken before some lane is truncated.
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
@@ -100,14 +101,14 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
 
     def _restart(self, mask: Array | None, keys: Array | None = None, x0: Any = None) -> Report:
         report = self.simulator.report(self.simulator.restart(keys, mask, x0))
-        left = None if mask is None or self._finished is None else self._finished & ~mask
-        self._finished = left if left is not None and left.any() else None
+        left = None if mask is None or self.finished is None else self.finished & ~mask
+        self.finished = left if left is not None and left.any() else None
         self._calm = (self.max_episode_steps or _NEVER) - int(self.simulator.clock()[1].max()) - 1
         return report
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """Apply actions (num_envs, inputs)."""
-        simulator, mode, finished = self.simulator, self.autoreset_mode, self._finished
+        simulator, mode, finished = self.simulator, self.autoreset_mode, self.finished
         if self._keyed_from is None:
             raise gym.error.ResetNeeded("Call envs.reset() before envs.step().")
         if finished is not None and mode is AutoresetMode.DISABLED:
@@ -127,7 +128,7 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
             if mode is AutoresetMode.SAME_STEP:
                 observations, info = self._restart_at_once(done, report, info)
             else:
-                self._finished = done
+                self.finished = done
         return observations, report.rewards, terminated, truncated, info
 
     def _restart_at_once(self, done: Array, report: Report, info: dict[str, Any]) -> tuple[Array, dict[str, Any]]:

@@ -77,6 +77,16 @@ def part(_: Any, array: Any, span: Any) -> Any:
     return array(array, span), generate
 
 
+@_intrinsic
+def as_matrix(_: Any, array: Any, rows: Any, columns: Any) -> Any:
+    """Return the first entries of a flat array as a matrix."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _view(context, builder, ROWS, _opened(context, builder, array, values[0]).data, *values[1:])
+
+    return ROWS(array, types.int64, types.int64), generate
+
+
 def _flattener(kind: Any) -> Any:
     def view(_: Any, array: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -8,7 +8,6 @@ Compiled code gives NaN wherever it has no answer. Those lanes are then asked in
 """
 
 import contextlib
-import ctypes
 import functools
 import math
 import warnings
@@ -26,11 +25,15 @@ from .jit import BLOCK_SIGNATURE, FLAGS
 from .machine_code import WIDTH, compile_formula
 from .rebinding import Function, rebound
 from .symbols import Value, in_order, listing
-from .table import OUT, BlockFunction, Entry, P, U, X, Z, arrays_at, call_from_python
+from .table import OUT, Entry, P, PythonFunction, U, X, Z, arrays_at, call_from_python
 from .tracing import TooLongError, as_symbols, both_ways, is_tracing, iterate, iterate_numbers, trace
 
+# So many of the probes give the usual size of the arguments.
+ORDINARY = 4
 # Rough times per lane, to decide on threads.
 _NANOSECONDS_PER_OPERATION, _NANOSECONDS_IN_NUMBA = 0.06, 200.0
+# A loop is taken to need all its turns, up to so many.
+_MOST_TURNS = 50
 
 
 class SlowPlantWarning(UserWarning):
@@ -88,7 +91,8 @@ class Checked:
         except (FaultError, OverflowError, FloatingPointError):
             raise
         except Exception as error:
-            raise FaultError(self.name, "raised an exception", f": {error!r}") from error
+            sizes = "; x, u and w have {}, {} and {} entries".format(*map(len, arrays)) * isinstance(error, IndexError)
+            raise FaultError(self.name, "raised an exception", f": {error!r}{sizes}") from error
 
     def _flat(self, result: Any) -> Array:
         if len(self.sizes) > 1 and not (isinstance(result, tuple) and len(result) == len(self.sizes)):
@@ -185,14 +189,16 @@ class LaneFunction:
 
     Args:
         function: It must be pure.
-        probes: Arguments (points, rows) at which compiled code must agree with Python.
+        probes: Arguments (points, rows) at which compiled code must agree with Python. The first few are ordinary.
         names: For each result, the name of the user's function that gives it.
         digest: Returns text that changes with anything that the function reads, or None to leave out Numba.
             Without it, the function stays in Python.
         overflow: What a lane gives if its arithmetic overflows.
         width: How many lanes share each instruction.
+        witness: A part of the function with as many results, to compare in its place if the whole takes long in Python.
 
     Attributes:
+        sizes: The usual size of each entry of each argument.
         formula: Its results as symbols, if it could be traced.
         slow_because: Why it runs in Python, if it was meant not to.
         nanoseconds: A rough time per lane; 0 in Python, which gains nothing from threads.
@@ -207,54 +213,69 @@ class LaneFunction:
         digest: Callable[[], str | None] | None,
         overflow: float = math.inf,
         width: int = WIDTH,
+        witness: Function | None = None,
     ) -> None:
         self.function, self.names, self._overflow = function, tuple(names), overflow
+        largest = [np.abs(each[:ORDINARY]).max(axis=0, initial=0) for each in probes]
+        self.sizes = [np.where(each > 0, each, 1.0) for each in largest]
         self.formula: list[Value] | None = None
         self.failure: BaseException | None = None
         self.slow_because = ""
         self.nanoseconds = 0.0
-        self._in_python = BlockFunction(self._ask_python)
-        if digest is None or not (self._by_tracing(probes, width) or self._by_numba(probes, digest())):
+        self._in_python = PythonFunction(self._ask_python)
+        if digest is None or not (self._by_tracing(probes, width, witness) or self._by_numba(digest())):
             self._code: Any = compile_formula([math.nan] * len(names), OUT, 1)
-        self.entry = Entry(self._code.address, _address(self._in_python))
+        self.entry = Entry(self._code.address, self._in_python.address)
 
-    def _by_tracing(self, probes: Sequence[Array], width: int) -> bool:
+    def _by_tracing(self, probes: Sequence[Array], width: int, witness: Function | None) -> bool:
+        arguments = {slot: each.shape[1] for slot, each in zip((P, X, U, Z), probes, strict=True)}
         try:
-            formula = trace(
-                self.function, {slot: each.shape[1] for slot, each in zip((P, X, U, Z), probes, strict=True)}
-            )
+            formula = trace(self.function, arguments)
+            sample = compile_formula(trace(witness, arguments) if witness else formula, OUT, width)
         except Exception as error:  # Whatever cannot work on symbols.
             self.slow_because = str(error) if isinstance(error, TooLongError) else f"{type(error).__name__}: {error}"
             return False
-        self._code = compile_formula(formula, OUT, width)
-        if not self._agrees(probes):
+        if not self._agree(sample.address, witness or self.function, probes):
             self.slow_because = "its formula gives other results than it does"
             return False
-        self.formula, self.nanoseconds = formula, _NANOSECONDS_PER_OPERATION * len(listing(formula))
+        self._code = compile_formula(formula, OUT, width) if witness else sample
+        turns = max(
+            (min(each.detail.most, _MOST_TURNS) for each in in_order(formula) if each.operation == "loop"), default=1
+        )
+        self.formula, self.nanoseconds = formula, _NANOSECONDS_PER_OPERATION * turns * len(listing(formula))
         return True
 
-    def _by_numba(self, probes: Sequence[Array], digest: str | None) -> bool:
+    def _by_numba(self, digest: str | None) -> bool:
         if digest is None:
             return False
         self._code = _by_numba(_Source(f"{digest} {self.names}", len(self.names), self.function))
-        if isinstance(self._code, str) or not self._agrees(probes):
-            reason = self._code if isinstance(self._code, str) else "its code gives other results than it does"
-            self.slow_because = f"It cannot be traced ({self.slow_because:.150}), and Numba fails too ({reason:.150})"
+        if isinstance(self._code, str):
+            self.slow_because = (
+                f"It cannot be traced ({self.slow_because:.150}), and Numba fails too ({self._code:.150})"
+            )
             return False
         self.slow_because, self.nanoseconds = "", _NANOSECONDS_IN_NUMBA
         return True
 
-    def _agrees(self, probes: Sequence[Array]) -> bool:
+    def _agree(self, address: int, function: Function, probes: Sequence[Array]) -> bool:
+        """Say whether compiled code gives what Python does, wherever both give numbers."""
         arrays = self._arrays(probes)
-        call_from_python(self._code.address, arrays)
+        call_from_python(address, arrays)
         for found, *point in zip(arrays[OUT].T, *probes, strict=True):
-            try:
-                expected = self._results(point)
-            except FaultError:
-                continue
-            if np.isfinite(expected).all() and not np.allclose(found, expected, 1e-6, 1e-9 * np.abs(expected).max()):
-                return False
+            with contextlib.suppress(FaultError, ArithmeticError), np.errstate(all="ignore"):
+                expected = np.asarray(function(*point), float)
+                if np.isfinite(expected).all() and not np.allclose(
+                    found, expected, 1e-6, 1e-9 * np.abs(expected).max()
+                ):
+                    return False
         return True
+
+    @property
+    def identity(self) -> Any:
+        """Equal only for functions that are sure to give the same results, now and later."""
+        if self.formula is not None:
+            return listing(self.formula)
+        return self if self.nanoseconds else object()  # In Python it reads its variables afresh.
 
     def warn_if_slow(self, about: Any) -> None:
         """Say why it could not be compiled, if it could not."""
@@ -299,11 +320,9 @@ class LaneFunction:
         return 0
 
     def _unanswered(self, results: Array) -> Any:
-        """Return the lanes whose results (outputs, lanes) are not finite, unless a state has simply become inf."""
+        """Return the lanes whose results (outputs, lanes) are not finite, unless all are inf: that is an overflow."""
         answered = np.isfinite(results).all(axis=0)
-        if self._overflow == math.inf:
-            answered |= np.isinf(results[:-1]).any(axis=0) & ~np.isnan(results).any(axis=0)
-        return np.flatnonzero(~answered).tolist()
+        return np.flatnonzero(~answered & ~(results == self._overflow).all(axis=0)).tolist()
 
     def _results(self, point: Sequence[Array]) -> Array:
         """Call the function in Python. Results that are not finite are a fault, unless they come of an overflow."""
@@ -319,7 +338,8 @@ class LaneFunction:
             raise
         if not self._unanswered(results[:, None]):
             return results
-        if self._overflows(point):
+        runs_away = self._overflow == math.inf and np.isinf(results[:-1]).any() and not np.isnan(results).any()
+        if runs_away or self._overflows(point):
             return overflowed
         row = int(np.argmin(np.isfinite(results)))
         raise FaultError(self.names[row], "returned NaN" if np.isnan(results[row]) else "returned inf")
@@ -331,7 +351,3 @@ class LaneFunction:
         except (FloatingPointError, OverflowError, FaultError) as error:
             return not isinstance(error, FaultError)
         return False
-
-
-def _address(callback: Any) -> int:
-    return ctypes.cast(callback, ctypes.c_void_p).value or 0

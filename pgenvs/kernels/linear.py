@@ -14,10 +14,11 @@ from .table import Entry
 
 @dataclass(frozen=True)
 class Kernel:
-    """One of these functions, with its matrices."""
+    """One of these functions, with its matrices, and the function that gives its derivative."""
 
     function: Callable[..., int]
     matrices: Any
+    derivative: "Kernel | None" = None
 
     @property
     def entry(self) -> Entry:
@@ -41,6 +42,17 @@ class SensorMatrices(NamedTuple):
 
     C: Array
     noise: Array
+
+
+class StepBackMatrices(NamedTuple):
+    """Aᵀ and Bᵀ, and the blocks of the cost's Hessian in (x, u). Each is from `compress`."""
+
+    A_T: Array
+    B_T: Array
+    xx: Array
+    xu: Array
+    ux: Array
+    uu: Array
 
 
 class RegretMatrices(NamedTuple):
@@ -94,6 +106,29 @@ def sense(table: Any) -> int:
     apply(M.C, x, y, 0.0)
     apply(M.noise, z, y, 1.0)
     return 0
+
+
+def step_back(table: Any) -> int:
+    """Write the derivatives in x and u of the weighted next state and cost."""
+    data, _, x, u, _, out, weights = arguments(table, 7)
+    M, n, m = unpack(data, StepBackMatrices), len(x), len(u)
+    in_x, in_u = out[:n], out[n : n + m]
+    apply(M.xx, x, in_x, 0.0)
+    apply(M.xu, u, in_x, 1.0)
+    apply(M.ux, x, in_u, 0.0)
+    apply(M.uu, u, in_u, 1.0)
+    for r in range(n + m):
+        for i in range(x.shape[1]):
+            out[r, i] *= weights[n, i]
+    apply(M.A_T, weights[:n], in_x, 1.0)
+    apply(M.B_T, weights[:n], in_u, 1.0)
+    return 0
+
+
+def sense_back(table: Any) -> int:
+    """Write the derivative in x of the weighted measurement. Its matrices are `SensorMatrices` with Cᵀ."""
+    data, _, x, _, _, out, weights = arguments(table, 7)
+    return apply(unpack(data, SensorMatrices).C, weights, out[: len(x)], 0.0)
 
 
 @helper

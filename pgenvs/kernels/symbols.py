@@ -57,6 +57,9 @@ _KNOWN: "weakref.WeakValueDictionary[tuple[Any, ...], Symbol]" = weakref.WeakVal
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 
+_TRUTHS = ("less", "less_equal", "equal", "logical_and", "logical_or", "logical_not")
+
+
 def identity(value: Value) -> Any:
     """Return a key that is equal for equal values. A symbol's own `==` builds a formula."""
     return id(value) if isinstance(value, Symbol) else value.hex()
@@ -77,6 +80,8 @@ def apply(operation: str, *values: Any) -> Value:
         return first
     if isinstance(last, float) and last == 0 and operation == "multiply":
         return 0.0
+    if operation == "add" and all(getattr(each, "operation", "") in _TRUTHS for each in operands):
+        raise TypeError("the sum of two truth values is 2 in Python, but True in NumPy")
     key = (operation, *map(identity, operands))
     if (symbol := _KNOWN.get(key)) is None:
         symbol = _KNOWN[key] = Symbol(operation, operands)
@@ -167,6 +172,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {name: _primitive(name) for name i
     "isfinite": lambda x: less(abs(x), math.inf),
     "sign": lambda x: where(less(0, x), 1, where(less(x, 0), -1, x)),
     "copysign": lambda a, b: where(less(b, 0), -abs(a), abs(a)),
+    "heaviside": lambda x, middle: where(less(0, x), 1, where(less(x, 0), 0, middle)),
     "ceil": lambda x: -floor(-x),
     "floor_divide": lambda a, b: floor(divide(a, b)),
     "remainder": lambda a, b: a - b * floor(divide(a, b)),
@@ -194,6 +200,7 @@ def _method(name: str, swapped: bool = False) -> Callable[..., Value]:
 _ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"}
 _ARITHMETIC |= {"mod": "remainder", "pow": "power", "and": "logical_and", "or": "logical_or"}
 _OTHERS = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "logical_not", "eq": "equal"}
+_OTHERS |= {"round": "rint"}
 _OTHERS |= {"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 for _dunder, _name in (_ARITHMETIC | _OTHERS).items():
     setattr(Symbol, f"__{_dunder}__", _method(_name))

@@ -8,11 +8,11 @@ C-ordered float64 arrays (rows, lanes). The engine passes these, in this order:
     x, u     the state and the action
     z        this step's standard normals; for a regret, the observation
     out      where the results go
-    …        whatever else this kind of function takes
+    …        whatever else this kind of function takes: for a derivative, a weight for each result of the function
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +20,17 @@ import numpy as np
 from ..checks import Array
 
 ADDRESS, ROWS, LANES, ENTRY_SIZE = range(4)
-DATA, P, X, U, Z, OUT = range(6)
+DATA, P, X, U, Z, OUT, WEIGHTS = range(7)
 
 BlockFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class PythonFunction:
+    """A block function that is written in Python. Its address is valid as long as this object lives."""
+
+    def __init__(self, function: Callable[[int], int]) -> None:
+        self._callback = BlockFunction(function)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
 
 class Entry(NamedTuple):

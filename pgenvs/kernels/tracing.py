@@ -184,9 +184,18 @@ def _solve(A: Any, b: Any) -> Any:
     return M[:, n:].reshape(shape)
 
 
+def _interp(x: Any, xp: Any, fp: Any) -> Any:
+    result = fp[0] + 0 * x
+    for left, right, low, high in zip(xp, xp[1:], fp, fp[1:], strict=False):
+        result = _where(x >= right, high, _where(x > left, low + (high - low) / (right - left) * (x - left), result))
+    return result
+
+
 _FUNCTIONS: dict[Function, Function] = {
     np.where: _where,
     np.clip: _clip,
+    np.interp: _interp,
+    np.polyval: lambda coefficients, x: functools.reduce(lambda total, each: total * x + each, coefficients, 0.0),
     np.linalg.norm: lambda x: np.sqrt(np.sum(x * x)),
     np.linalg.solve: _solve,
     np.linalg.inv: lambda A: _solve(A, np.eye(len(A))),

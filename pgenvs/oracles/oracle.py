@@ -113,7 +113,7 @@ class Oracle:
             steps = [self.riccati]
         else:
             horizon = checks.count("horizon", horizon, 1, MAX_HORIZON)
-            steps = riccati.backwards(Problem.of_control(plant), plant.gamma, horizon)
+            steps = self.backwards(horizon)
         K: Any
         if plant.sees_state:
             K = steps[0].K if horizon is None else TimeVaryingGain(np.stack([step.K for step in steps]))
@@ -127,6 +127,10 @@ class Oracle:
         if plant.sees_state and horizon is None:  # Newton's P has digits that a fresh solve would lose.
             return replace(self.evaluate(K), P_K=self.riccati.P.copy())
         return self.evaluate(K, horizon=horizon)
+
+    def backwards(self, horizon: int) -> list[riccati.Solution]:
+        """Return each step's K* and H of state feedback over a horizon, with the P of the step after it."""
+        return riccati.backwards(Problem.of_control(self.plant), self.plant.gamma, horizon)
 
     def optimal_cost(self, horizon: int | None = None) -> float:
         """Return `optimum(horizon).C_K`, solved once. Without an optimum, return the infimum of stable loops."""

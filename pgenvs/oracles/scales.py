@@ -87,16 +87,16 @@ def linear_scales(oracle: Oracle, box: Array | None) -> tuple[Scales, Array]:
 def nonlinear_scales(plant: NonlinearPlant) -> Scales:
     """Return the scales of a nonlinear plant. The penalty is the worst cost found on the way to the bounds, doubled."""
     d, rng, probes = plant.dynamics, np.random.default_rng(0), 32
-    assert d.limits is not None
     signs, penalty = rng.choice([-1.0, 1.0], (probes, d.states + d.inputs)), LEAST_PENALTY
     x, u = np.hsplit(np.vstack([signs, -signs]), [d.states])
-    reach, u = np.minimum(plant.state_limit, FAR * FAR), np.where(u < 0, *d.limits)
+    reach, u = np.minimum(plant.state_limit, FAR * FAR), np.where(u < 0, *d.box)
+    action_bound = np.zeros(0) if d.clips else FAR / 5 * np.abs(d.box).max(axis=0)
     try:
         for share in np.geomspace(1e-6, 1, 13):
-            costs = plant.costs(d.start.mean + share * x * reach, u)
+            costs = plant.costs(d.start.mean + share * x * reach, u if d.clips else share * np.sign(u) * action_bound)
             if np.isnan(costs).any():
                 raise ValueError
             penalty = max(penalty, min(2 * costs.max(), MOST_PENALTY))
     except (ValueError, OverflowError):  # A user's functions need not be defined so far out.
         penalty = UNKNOWN_PENALTY
-    return Scales(d.limits, np.zeros(0), plant.state_limit, float(penalty))
+    return Scales(d.box, action_bound, plant.state_limit, float(penalty))

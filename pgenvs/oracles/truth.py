@@ -1,12 +1,16 @@
 """What is known about a plant before it runs. Each kind of plant fills in the same `Truth`."""
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..checks import Array
 from ..kernels import linear
 from ..kernels.blas import compress
+from ..kernels.lanewise import LaneFunction
+from ..kernels.table import Entry
 from ..plants import scenes
 from ..plants.base import root
 from ..plants.catalogue import two_carts
@@ -26,9 +30,37 @@ class Regret:
         memory: What each lane remembers at the start of an episode.
     """
 
-    function: linear.Kernel
+    function: "linear.Kernel | PlantRegret"
     memory: Array
     scratch: int
+
+
+@dataclass(frozen=True, eq=False)
+class PlantRegret:
+    """(a + Kx)ᵀH(a + Kx), for a plant that is linear in the input a."""
+
+    plant: NonlinearPlant
+    K: Array
+    H: Array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PlantRegret, (self.plant, self.K, self.H)
+
+    @functools.cached_property
+    def _function(self) -> LaneFunction:
+        to_linear, K, H, d = self.plant.definition().others["to_linear"], self.K, self.H, self.plant.dynamics
+
+        def regret(p: Array, x: Array, u: Array, y: Array) -> Array:
+            miss = to_linear(p, x, u, y[:0]) + K @ x
+            return np.array([miss @ H @ miss])
+
+        probes = [each[None] for each in (d.nominal, d.start.typical, d.box[1], np.zeros(0))]
+        return LaneFunction(regret, probes, ["to_linear"], self.plant.digest)
+
+    @property
+    def entry(self) -> Entry:
+        """How the engine calls it."""
+        return self._function.entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +72,7 @@ class Truth:
         criterion: How costs add up; see `Description`.
         scene: What cameras and lidar see.
         picture: What `render` shows.
+        equivalent: That of the linear problem which a nonlinear plant is exactly, in another input.
     """
 
     oracle: Oracle | None
@@ -49,6 +82,7 @@ class Truth:
     regret: Regret | None
     scene: scenes.Scene
     picture: scenes.Scene
+    equivalent: Oracle | None = None
 
 
 def linear_truth(plant: LinearPlant, box: Array | None) -> Truth:
@@ -95,5 +129,7 @@ def nonlinear_truth(plant: NonlinearPlant) -> Truth:
         if plant.operating_point() is not None:  # A goal that the user named must work.
             raise
         oracle = None
-    scene = plant.picture()
-    return Truth(oracle, False, "finite-horizon", scales, None, scene, scene)
+    scene, problem = plant.picture(), plant.linear_problem()
+    equivalent = Oracle(problem) if problem else None
+    regret = Regret(PlantRegret(plant, *equivalent.riccati[1:]), np.zeros(0), 0) if equivalent else None
+    return Truth(oracle, False, "finite-horizon", scales, regret, scene, scene, equivalent)

@@ -1,12 +1,16 @@
 """What the engine needs of a plant."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ..checks import Array, is_diagonal
 from ..kernels.lanewise import LaneFunction
 from ..kernels.linear import Kernel
+from ..kernels.pullback import Pullback
 
 MAX_STATES = 2000
 
@@ -49,9 +53,11 @@ class Dynamics:
         sense: Gives the observation. None if that is the state.
         terminates: Gives 1 where the episode ends.
         start_box: Gives the mean and the half-width of x₀, if they depend on p.
+        lazy: More functions for `apply`, which compile on first use.
         noises: The rows of z.
         noises_read: Those of them that the functions use.
-        limits: The lowest and the highest action; None if actions are not clipped.
+        box: The lowest and the highest action. A linear plant has none of its own.
+        clips: Whether actions are clipped to it.
         ranges: For each row of p, the parameter's name and the range that it is drawn from.
         termination_cost: Added to the cost of the step that ends an episode.
         nanoseconds: A rough time per lane and step, to decide on threads; 0 if it runs in Python.
@@ -62,12 +68,14 @@ class Dynamics:
     sense: LaneFunction | Kernel | None
     terminates: LaneFunction | None = None
     start_box: LaneFunction | None = None
+    lazy: dict[str, Callable[[], LaneFunction]] = field(default_factory=dict)
     start: Start
     inputs: int
     outputs: int
     noises: int
     noises_read: frozenset[int]
-    limits: tuple[Array, Array] | None = None
+    box: tuple[Array, Array] = (np.zeros(0), np.zeros(0))
+    clips: bool = False
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     termination_cost: float = 0.0
     scratch: int = 0
@@ -84,18 +92,37 @@ class Dynamics:
         """The middle of each range."""
         return np.array([(low + high) / 2 for low, high in self.ranges.values()])
 
-    def apply(self, name: str, x: Array, u: Array, z: Array) -> Array:
-        """Run "step" or "sense" of a nonlinear plant at given points, one a row. A step's last column is the cost."""
-        function = getattr(self, name)
-        results: Array = x.copy() if function is None else function(np.tile(self.nominal, (len(x), 1)), x, u, z)
+    def apply(self, name: str, x: Array, u: Array, z: Array, p: Array | None = None) -> Array:
+        """Run a function of a nonlinear plant at given points, one a row. A step's last column is the cost."""
+        function = self.lazy[name]() if name in self.lazy else getattr(self, name)
+        p = np.tile(self.nominal, (len(x), 1)) if p is None else p
+        results: Array = x.copy() if function is None else function(p, x, u, z)
         return results
 
-    def explain(self, place: str) -> BaseException:
-        """Return the error for a step that the engine could not take."""
+    def clipped(self, u: Array) -> Array:
+        """Return actions as they are applied."""
+        return np.clip(u, *self.box) if self.clips else u
+
+    @functools.cached_property
+    def derivatives(self) -> dict[str, Any]:
+        """For "step" and "sense", the block function that gives its derivative, or None."""
+        functions = {"step": self.step, "sense": self.sense}
+        return {k: Pullback(f) if isinstance(f, LaneFunction) else f and f.derivative for k, f in functions.items()}
+
+    def jacobians(self, name: str, x: Array, u: Array, z: Array) -> list[Array]:
+        """Return the derivatives of `apply` in x, in u and in z, each with shape (points, results, entries)."""
+        n, m, pullback = self.states, self.inputs, self.derivatives[name]
+        if pullback is None:
+            whole = np.tile(np.eye(n, n + m + self.noises), (len(x), 1, 1))
+        else:
+            whole = pullback.jacobian(np.tile(self.nominal, (len(x), 1)), x, u, z)
+        return np.split(whole, [n, n + m], axis=2)
+
+    def explain(self, place: str) -> BaseException | None:
+        """Return the error of a function that failed when compiled code asked it in Python, if one did."""
         functions = [self.step, self.sense, self.terminates, self.start_box]
         errors = [each.explain(place) for each in functions if isinstance(each, LaneFunction)]
-        # Ctrl-C can arrive just as Python is called, and is then not recorded.
-        return next(filter(None, errors), KeyboardInterrupt())
+        return next(filter(None, errors), None)
 
 
 def root(covariance: Array) -> Array:

@@ -68,6 +68,9 @@ class CartPole(NonlinearPlant):
         position, angle, velocity, spin = x
         return position, cos(angle), sin(angle), velocity, spin
 
+    def read_state(self, y: Array) -> Array:
+        return np.column_stack([y[:, 0], np.arctan2(y[:, 2], y[:, 1]), y[:, 3:]])
+
     def scene(self, x: Array) -> list[Capsule]:
         cart, angle = x[0] / VIEW, x[1]
         return [

@@ -2,20 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..checks import Array
-from ..kernels.lanewise import Checked, FaultError, LaneFunction
+from ..kernels.lanewise import ORDINARY, Checked, FaultError, LaneFunction
 from ..kernels.rebinding import Function
 from ..kernels.table import Z
 from .base import Dynamics, Start
 from .parameters import Ranges
 
-# Compiled code is compared with Python at the mean start, and at so many random ones.
-_RANDOM_PROBES = 3
+# Compiled code is compared with Python at the mean start, at random ones, and at so many times their distance.
+_FAR_PROBES = np.array([3, -3, 30, -30])
 # What a sensor reads where it overflows.
 _LARGEST_READING = 1e30
 
@@ -29,18 +29,23 @@ class Definition:
     Attributes:
         step: Gives the next state and then the cost.
         names: For errors, the names of the user's functions that give those two.
+        witness: As in `LaneFunction`, for the step.
         sense, terminates, start_box: As in `Dynamics`. `sense` may leave its size open.
+        others: Further functions, which compile only if they are used.
         author: The user's function or class, of which a warning is given only once.
         digest: As in `LaneFunction`.
     """
 
     step: Function
     names: tuple[str, str]
+    witness: Function | None = None
     sense: Checked | None
     terminates: Checked | None
     start_box: Checked | None = None
+    others: dict[str, Checked] = field(default_factory=dict)
     start: Start
     limits: tuple[Array, Array]
+    clips: bool = True
     noises: int
     author: Any
     digest: Callable[[], str | None] | None
@@ -66,13 +71,14 @@ def at_the_start(function: Function, *point: Array) -> Array:
 
 
 def _probes(definition: Definition, ranges: Ranges) -> list[Array]:
-    """Return (p, x, u, z) at a few ordinary points, of which the first is the mean start."""
-    rng, count = np.random.default_rng(0), 1 + _RANDOM_PROBES
+    """Return (p, x, u, z) at a few points, of which the first is the mean start."""
+    rng, count = np.random.default_rng(0), ORDINARY + len(_FAR_PROBES)
     low, high = np.reshape([*ranges.values()], (-1, 2)).T
     p, x = rng.uniform(low, high, (count, len(low))), definition.start.sample(rng, count)
     u = rng.uniform(*definition.limits, (count, len(definition.limits[0])))
     z = rng.standard_normal((count, definition.noises))
     p[0], x[0], u[0], z[0] = (low + high) / 2, definition.start.mean, rest_action(*definition.limits), 0
+    x[ORDINARY:] += _FAR_PROBES[:, None] * definition.start.typical * rng.uniform(0.5, 1, x[ORDINARY:].shape)
     return [p, x, u, z]
 
 
@@ -82,13 +88,16 @@ def compile_plant(definition: Definition, noise: float, ranges: Ranges, terminat
     digest = definition.digest and functools.cache(definition.digest)
 
     def compiled(function: Any, names: list[str] | None = None, overflow: float = np.inf) -> LaneFunction:
-        results = at_the_start(function, *(each[0] for each in probes))
+        witness = definition.witness if function is definition.step else None
+        results = at_the_start(witness or function, *(each[0] for each in probes))
         if names is None:
             names, function = [function.name] * len(results), Checked(function.name, function.function, results.shape)
         if not np.isfinite(results).all():
             name = names[int(np.argmin(np.isfinite(results)))]
             raise ValueError(f"What {name} returns at step 0 must be finite; got {results}.")
-        lanes = LaneFunction(lambda p, x, u, z: function(p, x, u, noise * z), probes, names, digest, overflow)
+        lanes = LaneFunction(
+            lambda p, x, u, z: function(p, x, u, noise * z), probes, names, digest, overflow, witness=witness
+        )
         lanes.warn_if_slow(definition.author)
         return lanes
 
@@ -102,12 +111,14 @@ def compile_plant(definition: Definition, noise: float, ranges: Ranges, terminat
         sense=sense,
         terminates=terminates,
         start_box=compiled(definition.start_box, overflow=0.0) if definition.start_box else None,
+        lazy={name: functools.cache(functools.partial(compiled, f)) for name, f in definition.others.items()},
         start=definition.start,
         inputs=len(definition.limits[0]),
         outputs=len(sense.names) if sense else n,
         noises=definition.noises,
         noises_read=frozenset().union(*(every if each.formula is None else each.reads(Z) for each in functions)),
-        limits=definition.limits,
+        box=definition.limits,
+        clips=definition.clips,
         ranges=ranges,
         termination_cost=termination_cost,
         nanoseconds=sum(each.nanoseconds for each in functions) * all(each.nanoseconds for each in functions),

@@ -77,6 +77,10 @@ class CustomPlant(NonlinearPlant):
             checks.choice("value of compile", self.compile, ["frozen"])
         if self.dt is not None:
             checks.number("dt", self.dt, above=True)
+            if "dt" in named_numbers("f", self.f):
+                raise ValueError(
+                    "dt= says that f returns ẋ, but f has a dt of its own. If it returns x⁺, leave out dt=."
+                )
         if np.any(self.W) and not takes_noise("f", self.f):
             raise ValueError("W is given, but f takes no noise. Write f(x, u, w), or leave out W.")
         if np.any(self.V) and not (self.g and takes_noise("g", self.g)):
@@ -134,8 +138,10 @@ class CustomPlant(NonlinearPlant):
         point = p, mean, rest_action(*limits), np.zeros(len(process))
         self._check_arguments(f, cost, point)
         sense, errors = self._sensor(point)
+        once = _discrete(f, cost, process)
         return Definition(
-            step=_discrete(f, cost, process) if self.dt is None else _sampled(f, cost, process, self.dt, start, point),
+            step=once if self.dt is None else _sampled(f, cost, process, self.dt, start, point),
+            witness=None if self.dt is None else once,
             names=("f", "cost"),
             sense=sense,
             terminates=self.terminate and self._checked("terminate", 1),
@@ -219,7 +225,8 @@ def _sampled(f: Checked, cost: Checked, process: Array, dt: float, start: Start,
     """Return the step of an ODE. The cost so far is integrated as one more state."""
     p, _, u, w = point
     nudges, rate, usual_cost = np.diag(1e-6 * start.typical), 0.0, 0.0
-    for x in (start.mean, *start.sample(np.random.default_rng(0), 4)):
+    rng = np.random.default_rng(0)
+    for x in start.sample(rng, 5) + 1e-3 * start.typical * rng.standard_normal((5, 1)):  # Not just on a jump.
         try:
             with np.errstate(all="ignore"):
                 jacobian = np.array([(f(p, x + each, u, w) - f(p, x, u, w)) / each.max() for each in nudges])

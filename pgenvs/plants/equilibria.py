@@ -18,12 +18,14 @@ _NEAR = 0.5
 _OTHER_STARTS, _MOST_TURNS = 8, 40
 # A free action is measured in so many times its range, so that it moves rather than the state.
 _FREE = 1e3
+# An entry of A's diagonal that is this close to 1 is an integrator, which round-off must not turn into a slow pole.
+_INTEGRATOR = 1e-10
+_CURVATURE_NUDGE = 1e-4
 
 
 def find(plant: Dynamics, guess: tuple[Any, Any] | None) -> tuple[Array, Array] | None:
     """Return the equilibrium (x, u) near a guess. Without a guess, return the origin if that is one."""
-    assert plant.limits is not None
-    (low, high), n = plant.limits, plant.states
+    (low, high), n = plant.box, plant.states
     state, action = guess or (0.0, rest_action(low, high))
     x = checks.vector("goal", state, n)
     u = rest_action(low, high) if action is None else checks.vector("goal_action", action, plant.inputs)
@@ -36,6 +38,10 @@ def find(plant: Dynamics, guess: tuple[Any, Any] | None) -> tuple[Array, Array] 
         moved: Array = (after[:, :n] - points[:, :n]) / size
         return moved
 
+    def slopes(point: Array) -> Any:
+        A, B, _ = plant.jacobians("step", point[None, :n], point[None, n:], np.zeros((1, plant.noises)))
+        return np.hstack([A[0, :n] - np.eye(n), B[0, :n]]) / size[:, None]
+
     point = np.concatenate([x, u])
     if _distance(drift, point) < _STILL:
         return x, u
@@ -45,8 +51,9 @@ def find(plant: Dynamics, guess: tuple[Any, Any] | None) -> tuple[Array, Array] 
     units = np.where(spread > 0, spread, 0.01 * size)
     free = np.concatenate([units, (high - low) * _FREE * (action is None)])
     nudges = np.pad(units * np.random.default_rng(0).standard_normal((_OTHER_STARTS, n)), ((1, 0), (0, len(u))))
-    probes = 1e-6 * np.concatenate([size, high - low])
-    roots = [root for nudge in nudges if (root := _newton(drift, point + nudge, free, probes)) is not None]
+
+    with np.errstate(all="ignore"):
+        roots = [root for nudge in nudges if (root := _newton(drift, slopes, point + nudge, free)) is not None]
     best = min(roots, key=lambda root: float(np.linalg.norm((root[:n] - x) / units)), default=None)
     if best is None or np.any(np.abs(best[:n] - x) > _NEAR * np.maximum(np.abs(x), 2 * spread) + _STILL * size):
         found = "none was found" if best is None else f"the nearest that was found is {best[:n]}"
@@ -65,15 +72,17 @@ def _distance(drift: Any, point: Array) -> float:
         return np.inf
 
 
-def _newton(drift: Any, point: Array, units: Array, probes: Array) -> Array | None:
+def _newton(drift: Any, slopes: Any, point: Array, units: Array) -> Array | None:
     """Return a root of `drift`, by the shortest steps in these units that make it smaller."""
     distance = _distance(drift, point)
     for _ in range(_MOST_TURNS):
         try:
-            ahead, behind = drift(point + np.diag(probes)), drift(point - np.diag(probes))
-            with np.errstate(invalid="ignore"):
-                slopes = (ahead - behind).T / (2 * probes) * units
-            step = units * np.linalg.lstsq(slopes, -drift(point[None])[0], rcond=1e-10)[0]
+            step = (
+                units
+                * np.linalg.lstsq(
+                    np.nan_to_num(slopes(point), posinf=0, neginf=0) * units, -drift(point[None])[0], rcond=1e-10
+                )[0]
+            )
         except ValueError:
             break
         tries = ((_distance(drift, point + 0.5**k * step), k) for k in range(20))
@@ -85,27 +94,23 @@ def _newton(drift: Any, point: Array, units: Array, probes: Array) -> Array | No
 
 
 def linearise(plant: Dynamics, x: Array, u: Array, sensors: bool, **keywords: Any) -> LinearPlant:
-    """Return the linear-quadratic problem around an equilibrium, by central differences of the simulator."""
-    assert plant.limits is not None
+    """Return the linear-quadratic problem around an equilibrium."""
     n, m, spread = plant.states, plant.inputs, plant.start.covariance
-    centre = np.concatenate([x, u, np.zeros(plant.noises)])
-    units = np.concatenate([np.sqrt(np.diag(spread)), (plant.limits[1] - plant.limits[0]) / 2, np.ones(plant.noises)])
-    steps = np.diag(1e-3 * np.where(units > 0, np.minimum(units, 1), 1))
-
-    def slopes(name: str, points: Array, along: Array) -> Array:
-        """Fourth-order differences: shape (points, along, outputs)."""
-        grid = points[:, None] + np.multiply.outer([-2, -1, 1, 2], along)[:, None]
-        values = plant.apply(name, *np.hsplit(grid.reshape(-1, len(centre)), [n, n + m]))
-        a, b, c, e = values.reshape(*grid.shape[:3], -1)
-        result: Array = (8 * (c - b) - (e - a)) / (12 * along.sum(axis=1, keepdims=True))
-        return result
-
-    A, B, F = np.hsplit(slopes("step", centre[None], steps)[0, :, :n].T, [n, n + m])
-    A = np.where(np.abs(A - np.eye(n)) < 1e-11 * np.eye(n), 1.0, A)  # An integrator must not pass for a slow pole.
-    C, _, G = np.hsplit(slopes("sense", centre[None], steps)[0].T, [n, n + m])
-    moves = steps[: n + m]
-    ahead, behind = (slopes("step", centre + sign * moves / 10, moves / 10)[..., n] for sign in (1, -1))
-    hessian = (ahead - behind) / (moves.sum(axis=1, keepdims=True) / 5)
+    centre = np.concatenate([x, u, np.zeros(plant.noises)])[None]
+    A, B, F = (M[0, :n] for M in plant.jacobians("step", *np.hsplit(centre, [n, n + m])))
+    C, _, G = (M[0] for M in plant.jacobians("sense", *np.hsplit(centre, [n, n + m])))
+    A = np.where(np.abs(A - 1) < _INTEGRATOR * np.eye(n), 1.0, A)
+    # The cost's Hessian, by central differences of its gradient.
+    units = np.concatenate([np.sqrt(np.diag(spread)), (plant.box[1] - plant.box[0]) / 2])
+    nudges = _CURVATURE_NUDGE * np.where(units > 0, np.minimum(units, 1), 1)
+    moves = nudges[:, None] * np.eye(n + m, centre.size)
+    ahead, behind = (
+        np.concatenate(plant.jacobians("step", *np.hsplit(points, [n, n + m]))[:2], axis=2)[:, n]
+        for points in (centre + moves, centre - moves)
+    )
+    hessian = (ahead - behind) / (2 * nudges[:, None])
+    if not np.isfinite(hessian).all():
+        raise ValueError("The cost has no curvature at the goal, so it has no local oracle.")
     values, vectors = np.linalg.eigh((hessian + hessian.T) / 4)
     if values[0] < -1e-6 * values[-1]:
         raise ValueError("The goal is not a minimum of the cost, so it has no local oracle.")

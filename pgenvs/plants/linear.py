@@ -167,9 +167,12 @@ class LinearPlant:
         noise = noise[:, noise.any(axis=0)]
         step = linear.StepMatrices(*map(compress, (self.A, self.B, noise[:n], self.Q, self.R, 2 * self.N.T)))
         sensor = linear.SensorMatrices(compress(self.C), compress(noise[n:]))
+        transposed = self.A.T, self.B.T, 2 * self.Q, 2 * self.N, 2 * self.N.T, 2 * self.R
+        step_back = linear.Kernel(linear.step_back, linear.StepBackMatrices(*map(compress, transposed)))
+        sense_back = linear.Kernel(linear.sense_back, sensor._replace(C=compress(self.C.T)))
         return Dynamics(
-            step=linear.Kernel(linear.step, step),
-            sense=None if self.sees_state else linear.Kernel(linear.sense, sensor),
+            step=linear.Kernel(linear.step, step, step_back),
+            sense=None if self.sees_state else linear.Kernel(linear.sense, sensor, sense_back),
             start=Start(mean=self.x0_mean, factor=root(self.Sigma0), half_width=np.zeros(n)),
             inputs=m,
             outputs=self.outputs,

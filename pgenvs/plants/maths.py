@@ -15,8 +15,8 @@ Slope = Callable[..., Any]
 TOLERANCE = 1e-7
 # Its steps are at least this share of the period. That is also how closely it finds a jump in the slope.
 SHORTEST = 2.0**-12
-# If a step so short still errs, or grows, by this share of the state's size, the state is exploding.
-EXPLOSIVE = 0.01
+# If a step so short still errs, or grows, by this share of a state that is large for its scale, it is exploding.
+EXPLOSIVE, LARGE = 0.01, 1000.0
 # Halving a step of Runge-Kutta divides its error by 2⁵, and the error of the two halves together by 2⁴.
 _ORDER = 4
 
@@ -64,18 +64,21 @@ def _try_step(
 ) -> tuple[Array, Any]:
     """Take a step if it agrees with two of half its length. The state is x, the share of dt left, and of the step."""
     x, left, share = state[:-2], state[-2], state[-1]
-    h, size = share * dt, scale + np.abs(x)
+    h = share * dt
     rough = runge_kutta(slope, x, h, *arguments)
     fine = runge_kutta(slope, runge_kutta(slope, x, h / 2, *arguments), h / 2, *arguments)
-    error = np.sum(np.abs(fine - rough) / size) / (2**_ORDER - 1)
+    error = np.sum(np.abs(fine - rough) / (scale + np.abs(x))) / (2**_ORDER - 1)
     if error < TOLERANCE:
         share_next = min(2 * share, longest) if error < TOLERANCE / 2 ** (_ORDER + 1) else share
         return np.concatenate((fine, np.array([left - share, min(share_next, left - share)]))), left <= share
     if share > shortest:
         return np.concatenate((x, np.array([left, max(share / 2, shortest)]))), False
-    if error < EXPLOSIVE:
+    # At a jump in the slope, as in dry friction, no step meets the tolerance. The shortest is close enough.
+    size = LARGE * scale + np.abs(x)
+    miss = np.sum(np.abs(fine - rough) / size)
+    if miss < EXPLOSIVE:
         return np.concatenate((fine, np.array([left - share, min(share, left - share)]))), left <= share
     # Either it explodes, or the slope is not defined here.
     growth = np.maximum(np.sign(x) * h * np.asarray(slope(x, *arguments)), 0) / size
-    explodes = (error >= EXPLOSIVE) | (np.sum(growth) > EXPLOSIVE)
+    explodes = (miss >= EXPLOSIVE) | (np.sum(growth) > EXPLOSIVE)
     return np.ones(len(state)) * (math.inf if explodes else math.nan), True

@@ -26,6 +26,17 @@ from .scenes import Capsule, Drawing, Scene, bars
 FAR = 1e5
 # A plant is checked at the corners of its ranges, up to so many of them.
 _MOST_CORNERS = 256
+_MISTAKES = {
+    **dict.fromkeys(["__init__", "__post_init__"], "annotated parameters, check(self) and properties"),
+    **dict.fromkeys(["terminate", "terminated", "done"], "terminates(self, x)"),
+    **dict.fromkeys(["observe", "sensor", "observation"], "sense(self, x, w)"),
+    "render": "scene(self, x)",
+    "reset": "start(self)",
+}
+
+
+def _refuse_change(plant: Any, name: str, value: Any) -> None:
+    raise AttributeError(f"A plant cannot set self.{name}: all lanes share it. Make whatever changes a part of x.")
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
@@ -54,8 +65,12 @@ class NonlinearPlant:
 
     # The length of w. A step gets the same w as the measurement before it, so give each its own entries.
     noises: ClassVar[int] = 0
+    # The episode length that holds where no time limit is known.
+    usual_steps: ClassVar[int] = 200
     # Which states are angles.
     angles: ClassVar[tuple[int, ...]] = ()
+    # Whether actions are clipped to `limits`. If not, those only give the action space.
+    clips: ClassVar[bool] = True
     # Whether small changes have small effects. Contact breaks that, and leaves nothing to linearise.
     smooth: ClassVar[bool] = True
     # Where the lidar stands (x, y) and its field of view in degrees, and the fewest pixels that show the scene.
@@ -84,6 +99,10 @@ class NonlinearPlant:
         """Return the observation of observe="state"."""
         return x
 
+    def read_state(self, y: Array) -> Array | None:
+        """Undo `show_state` for observations (episodes, outputs). Without this a filter estimates the state."""
+        return None if self.writes("show_state") else y
+
     def terminates(self, x: Array) -> Any:
         """Say whether an episode ends when a step leads to x."""
         return False
@@ -99,6 +118,18 @@ class NonlinearPlant:
         """
         return None
 
+    def linear_problem(self) -> LinearPlant | None:
+        """Return the linear problem that this one is exactly, in another input, if there is one. It has the same x."""
+        return None
+
+    def to_linear(self, x: Array, u: Array) -> Any:
+        """Return the input of `linear_problem` that an action amounts to."""
+        raise NotImplementedError
+
+    def from_linear(self, x: Array, a: Array) -> Any:
+        """Return the action that amounts to an input of `linear_problem`."""
+        raise NotImplementedError
+
     def check(self) -> None:
         """Raise a ValueError if the parameters do not fit together."""
 
@@ -110,10 +141,17 @@ class NonlinearPlant:
 
     def __init_subclass__(cls) -> None:
         """Make a subclass a dataclass too. It may give an inherited parameter a new default without annotating it."""
+        for wrong, right in _MISTAKES.items():
+            if inspect.isfunction(vars(cls).get(wrong)):
+                raise TypeError(f"{cls.__name__} has a method {wrong}, which pgenvs would not use. Write {right}.")
         inherited = {name: each.type for name, each in cls.__dataclass_fields__.items() if name in vars(cls)}
         cls.__annotations__ = inherited | inspect.get_annotations(cls)
+        for name in cls.__annotations__:
+            if isinstance(default := vars(cls).get(name), np.ndarray | list | dict):
+                setattr(cls, name, field(default_factory=default.copy))
         if cls.__annotations__:
             dataclass(frozen=True, kw_only=True, eq=False)(cls)
+        cls.__setattr__ = _refuse_change  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         checks.choice("observe", self.observe, ("sensors", "state"))
@@ -171,7 +209,7 @@ class NonlinearPlant:
         n = len(middle)
         check_size("states", n)
         boxes = np.array([checked_limits(*_pair("limits", each.limits())) for each in corners])
-        clips, shifts = np.ptp(boxes, axis=0).any(), np.ptp([_pair("start", c.start()) for c in corners], axis=0).any()
+        varies, shifts = np.ptp(boxes, axis=0).any(), np.ptp([_pair("start", c.start()) for c in corners], axis=0).any()
 
         def lane_step(p: Array, x: Array, u: Array, w: Array) -> Any:
             return step(plant(p), x, u, w)
@@ -187,15 +225,22 @@ class NonlinearPlant:
             observation = Checked("sense", lambda p, x, u, w: sense(plant(p), x, w), (None,))
         elif self.writes("show_state"):
             observation = Checked("show_state", lambda p, x, u, w: show_state(plant(p), x), (None,))
+        others = {}
+        if self.writes("linear_problem"):
+            to_linear, from_linear, m = kind.to_linear, kind.from_linear, len(boxes[0, 0])
+            others["to_linear"] = Checked("to_linear", lambda p, x, u, w: to_linear(plant(p), x, u), (m,))
+            others["from_linear"] = Checked("from_linear", lambda p, x, a, w: from_linear(plant(p), x, a), (m,))
         ending = Checked("terminates", lambda p, x, u, w: terminates(plant(p), x), (1,))
         return Definition(
-            step=Checked("step", clipped_step if clips else lane_step, (n, 1)),
+            step=Checked("step", clipped_step if varies and self.clips else lane_step, (n, 1)),
             names=("step", "step"),
             sense=observation,
             terminates=ending if self.writes("terminates") else None,
             start_box=Checked("start", start_box, (2 * n,)) if shifts else None,
+            others=others,
             start=Start(mean=middle, factor=np.zeros((n, n)), half_width=half_width),
             limits=(boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)),
+            clips=self.clips,
             noises=checks.count("noises", self.noises, 0),
             author=kind,
             digest=self.digest,
@@ -223,6 +268,11 @@ class NonlinearPlant:
         """A lane freezes beyond ± this."""
         return FAR * np.maximum(self.dynamics.start.typical, 1)
 
+    @property
+    def reach(self) -> Any:
+        """For each state, the size that the plant itself never lets it pass, or inf. A grid then ends there."""
+        return np.inf
+
     def costs(self, x: Array, u: Array) -> Array:
         """Return the cost of a step without noise, for states and actions in rows."""
         return self.dynamics.apply("step", x, u, np.zeros((len(x), self.dynamics.noises)))[:, -1]
@@ -235,8 +285,7 @@ class NonlinearPlant:
     @property
     def idle_action(self) -> Array:
         """The action without feedback: that of the goal, or else of rest."""
-        assert self.dynamics.limits is not None
-        return self.equilibrium[1] if self.equilibrium else rest_action(*self.dynamics.limits)
+        return self.equilibrium[1] if self.equilibrium else rest_action(*self.dynamics.box)
 
     def error(self, x: Array) -> Array:
         """Return x (episodes, states) less the goal, with angles wrapped."""

@@ -12,9 +12,6 @@ from .nonlinear import NonlinearPlant
 from .parameters import NonNegative, Positive
 from .scenes import GREY, RED, Capsule, disc
 
-# The reference controller hands over to LQR within this angle of the top.
-CATCH = 0.45
-
 
 class Pendulum(NonlinearPlant):
     """A uniform rod on a pivot, stepped and scored as Gymnasium's Pendulum-v1. Its sensor gives (cos θ, sin θ)."""
@@ -64,6 +61,9 @@ class Pendulum(NonlinearPlant):
         angle, speed = x
         return cos(angle), sin(angle), speed
 
+    def read_state(self, y: Array) -> Array:
+        return np.column_stack([np.arctan2(y[:, 1], y[:, 0]), y[:, 2]])
+
     def scene(self, x: Array) -> list[Capsule]:
         tip = -0.8 * sin(x[0]), 0.8 * cos(x[0])
         return [Capsule((0, 0), tip, 0.08, RED), disc((0, 0), 0.045, GREY, solid=False)]
@@ -72,11 +72,6 @@ class Pendulum(NonlinearPlant):
     def state_limit(self) -> Array:
         return np.array([1e9, np.inf])  # It may spin for ever, and its speed is clipped.
 
-    def steer(self, x: Array, local: Array) -> Array:
-        """Pump the energy to that of the top, and hand over to LQR there."""
-        angle, speed = self.error(x).T
-        # The integrator conserves this energy, in which the speed is taken half a step later.
-        midway = speed + 0.5 * self.dt * self.pull * sin(angle)
-        energy = midway**2 / (2 * self.pull) + cos(angle) - 1
-        pump = -10 * self.max_torque * energy * np.where(midway < 0, -1, 1)
-        return np.where(np.abs(angle) < CATCH, local[:, 0], pump)[:, None]
+    @property
+    def reach(self) -> Any:
+        return np.inf, self.max_speed

@@ -35,7 +35,7 @@ def takes_noise(name: str, function: Function) -> bool:
     positional = [each for each in parameters if each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)]
     required = [each.name for each in positional if each.default is each.empty]
     like_an_ode = len(required) > before and required[0] == "t" and required[1] in ("x", "y")
-    timed = any(each.lower() in _TIME_NAMES for each in required[before:])
+    timed = any(each.lower() in _TIME_NAMES for each in required[before:]) or "t" in required[1:before]
     if len(positional) < before or len(required) > before + 1 or timed or like_an_ode:
         expected = "f(x, u) or f(x, u, w)" if name == "f" else "g(x) or g(x, e)"
         raise ValueError(

@@ -63,7 +63,7 @@ class Actors:
             actor, prepare = _PredictActor(policy, BATCHED), sb3_models.preparation(policy, lanes)
             return Actor(lambda observations: actor(prepare(observations)))
         if not hasattr(policy, "predict"):
-            return Actor(lambda seen: _call_module(policy, seen)) if _is_module(policy) else Actor(policy)
+            return Actor(lambda seen: _call_module(policy, seen)) if is_module(policy) else Actor(policy)
         actor = _PredictActor(policy, self._manners[0])
         if self._doubted and "episode_start" not in actor.accepted:  # Only a fresh copy can begin an episode.
             actor = _PredictActor(_copy(self._pristine), self._manners[0])
@@ -134,7 +134,8 @@ class _Witnessed(Actor):
         return actions
 
 
-def _is_module(policy: Any) -> bool:
+def is_module(policy: Any) -> bool:
+    """Say whether a policy is a torch module."""
     return "torch" in sys.modules and isinstance(policy, sys.modules["torch"].nn.Module)
 
 

@@ -128,10 +128,7 @@ class Description:
     def require_oracle(self, caller: str) -> Oracle:
         """Return `oracle`, or say why there is none."""
         if self.oracle is None:
-            raise ValueError(
-                f"{caller} needs a linear pgenvs env, single or from gym.make_vec; got {self.base}. "
-                "For the nonlinear envs there is pgenvs.score."
-            )
+            raise ValueError(f"{caller} needs a linear pgenvs env, single or from gym.make_vec; got {self.base}.")
         return self.oracle
 
     @functools.cached_property

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.episodes import run_compiled
+from ..engine.adjoint import Gradients, run_adjoint
+from ..engine.episodes import Batch, Episodes
 from ..engine.layouts import DIVERGED, TERMINATED
-from ..engine.task import Task
 from ..sensors.window import Window
 from .batch import Rollouts
 from .describe import Description
@@ -18,32 +18,38 @@ from .stepped import run_stepped
 
 def run_episodes(facts: Description, policy: Any, plan: Plan) -> Rollouts:
     """Run a `NetworkPolicy`, something with `predict`, or a function of a batch of observations."""
-    if facts.task and facts.bare and facts.history and isinstance(policy, NetworkPolicy) and plan.encode is None:
-        net = policy.network
-        if facts.history == 1:
-            return _compiled(facts, facts.task, policy, plan)
-        if net.window.size == net.observations:  # The network can stack the measurements in the wrapper's place.
-            stacking = replace(net, observations=facts.task.outputs, history=facts.history)
-            return _compiled(facts, facts.task, replace(policy, network=stacking), plan)
-    return run_stepped(facts, policy, plan)
+    batch = compiled_batch(facts, policy, plan)
+    return run_stepped(facts, policy, plan) if batch is None else _as_rollouts(facts, batch, batch.run())
 
 
-def _compiled(facts: Description, task: Task, policy: NetworkPolicy, plan: Plan) -> Rollouts:
-    cost, status, lengths, record, columns = run_compiled(
-        task,
-        policy.network,
-        policy.weights,
-        policy.by_time,
-        policy.first_memory,
-        plan.keys,
-        task.starts(plan.x0, len(plan.keys)),
-        np.zeros(0) if plan.std is None else plan.std,
-        plan.horizon,
-        plan.gamma,
-        plan.record,
-        plan.regret,
-    )
-    terminated, steps = status == TERMINATED, len(cost) * plan.horizon
+def run_gradients(
+    facts: Description, policy: Any, plan: Plan, groups: int, window: int | None = None
+) -> tuple[Rollouts, Gradients] | None:
+    """Run episodes and back-propagate through them, if the engine can do both by itself. See `run_adjoint`."""
+    batch = compiled_batch(facts, policy, plan)
+    if batch is None:
+        return None
+    gradients = run_adjoint(batch, groups, window)
+    return _as_rollouts(facts, batch, gradients.episodes), gradients
+
+
+def compiled_batch(facts: Description, policy: Any, plan: Plan) -> Batch | None:
+    """Return the plan in the engine's form, unless that would skip a wrapper or some code."""
+    if not (facts.task and facts.bare and facts.history and isinstance(policy, NetworkPolicy) and plan.encode is None):
+        return None
+    task, net = facts.task, policy.network
+    if facts.history > 1:
+        if net.window.size != net.observations:
+            return None
+        net = replace(net, observations=task.outputs, history=facts.history)  # It stacks in the wrapper's place.
+    x0, std = task.starts(plan.x0, len(plan.keys)), np.zeros(0) if plan.std is None else plan.std
+    form = net, policy.weights, policy.by_time, policy.first_memory
+    return Batch(task, *form, plan.keys, x0, std, plan.horizon, plan.gamma, plan.record, plan.regret)
+
+
+def _as_rollouts(facts: Description, batch: Batch, episodes: Episodes) -> Rollouts:
+    task, (cost, status, lengths, record, columns) = batch.task, episodes
+    terminated, steps = status == TERMINATED, len(cost) * batch.horizon
     ends_early = task.dynamics.terminates is not None
     if ends_early:
         steps = int(lengths.sum())
@@ -57,8 +63,8 @@ def _compiled(facts: Description, task: Task, policy: NetworkPolicy, plan: Plan)
         record[columns.observations][:, past > 0] = 0
         record[columns.actions.start :, past >= 0] = 0
     by_step = record[:, :-1].T
-    costs, regrets = by_step[..., columns.costs.start], by_step[..., columns.regrets.start] if plan.regret else None
-    if not plan.record:
+    costs, regrets = by_step[..., columns.costs.start], by_step[..., columns.regrets.start] if batch.regret else None
+    if not batch.record:
         return Rollouts(*summary, costs=costs, regrets=regrets)
     window, actions = Window(task.outputs, task.inputs, facts.history or 1), by_step[..., columns.actions]
     return Rollouts(
@@ -66,7 +72,7 @@ def _compiled(facts: Description, task: Task, policy: NetworkPolicy, plan: Plan)
         path=window.along(record[columns.observations].T, actions),
         actions=actions,
         costs=costs,
-        exploration=None if plan.std is None else by_step[..., columns.exploration],
+        exploration=None if not len(batch.std) else by_step[..., columns.exploration],
         regrets=regrets,
         limits=facts.limits,
     )

@@ -59,6 +59,12 @@ def branches(x):
     "function",
     [
         branches,
+        lambda x: (
+            np.interp(x[0], [-1, 0, 2], [3, 1, 5]),
+            np.polyval([1, 2, 3], x[1]),
+            np.heaviside(x[0], 0),
+            round(x[1]),
+        ),
         lambda x: (x[0] % 0.7, x[0] // 0.7, x[0] ** 3, x[0] ** -2, abs(x[0]) ** 1.3, 2 ** x[0], abs(x[1]) ** x[0]),
         lambda x: (math.atan2(*x), math.erf(x[0]), math.tan(x[0]), math.hypot(*x), math.copysign(*x), math.fmod(*x)),
         lambda x: np.concatenate([np.sign(x), np.clip(x, -0.3, 0.8), np.where(x > 0, x, 2 * x), np.rint(3 * x)]),

@@ -108,6 +108,8 @@ def test_an_optional_parameter_is_not_taken_for_the_noise(compile):
     [
         ({"f": lambda x, u, dt: x + dt * u}, r"got f\(x, u, dt\)"),
         ({"f": lambda t, x, u: x + u}, r"got f\(t, x, u\)"),
+        ({"f": lambda x, t, u: x + u}, r"got f\(x, t, u\)"),
+        ({"f": lambda x, u, dt=0.1: x + dt * u, "dt": 0.1}, "a dt of its own"),
         ({"W": 0.1}, "f takes no noise"),
         ({"V": 0.1}, "no g that takes noise"),
         ({"action_bound": (250, 350)}, r"does not use u\[1\]"),
@@ -171,3 +173,19 @@ def test_a_fingerprint_notices_aliases_slots_and_private_attributes():
     digests.append(Fingerprint(f).digest)
     Config._scale = 2
     assert len({*digests, Fingerprint(f).digest}) == 4
+
+
+def guarded(x, u):
+    try:
+        return [1 / float(x[0]) + u[0]]
+    except ZeroDivisionError:
+        return [u[0]]
+
+
+@pytest.mark.parametrize(
+    ("f", "x0", "expected"), [(guarded, 0, 0), (lambda x, u: x + u + ((x > 5) + (x > 10)), 20, 21)]
+)
+def test_what_python_would_do_far_from_the_start_is_done(f, x0, expected):
+    env = gym.make(ID, f=f, cost=lambda x, u: x[0] ** 2, x0_mean=[0.5], Sigma0=0)
+    env.reset(options={"x0": [x0]})
+    assert env.step([0.0])[0] == expected

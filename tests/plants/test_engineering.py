@@ -142,3 +142,11 @@ def test_a_dict_that_may_change_is_read_afresh_unless_it_is_frozen():
         envs = gym.make(ID, **options), gym.make(ID, **options, compile="frozen")
     settings["decay"] = 0.25
     assert [env.reset() and env.step([0.0])[0][0] for env in envs] == [0.25, 0.5]
+
+
+@pytest.mark.parametrize("speed", [0.05, 0.03, 0.0])
+def test_dry_friction_stops_a_block(speed):
+    options = {"cost": lambda x, u: x[0] ** 2 + u[0] ** 2, "x0_mean": [0, speed], "Sigma0": 0, "dt": 0.1}
+    env = gym.make(ID, f=lambda x, u: [x[1], u[0] - 1.2 * np.sign(x[1])], **options)
+    env.reset()
+    np.testing.assert_allclose(env.step([0.5])[0], [speed**2 / 1.4, 0], atol=5e-5)

@@ -205,6 +205,7 @@ def test_what_cannot_be_compiled_runs_in_python_and_says_why_once():
         ({"sense": lambda self, x, w: x if x[0] < 0.9 else x[:1]}, "sense returned the wrong shape at step"),
         ({"sense": lambda self, x, w: [np.sqrt(1 - x[0]), 0]}, "sense returned NaN at step"),
         ({"terminates": lambda self, x: x > 1}, "terminates returned the wrong shape"),
+        ({"step": lambda self, x, u, w: setattr(self, "last", u)}, "cannot set self.last"),
         ({"limits": lambda self: (1, -1)}, "lower limit must lie below"),
         ({"start": lambda self: [0, 0]}, "start must return a tuple of two"),
     ],
@@ -213,3 +214,13 @@ def test_a_mistake_in_a_method_is_named(method, message):
     with pytest.raises(ValueError, match=message):
         env = gym.make("pgenvs/Nonlinear-v0", plant=type("Faulty", (Ball,), method))
         pgenvs.rollout(env, 0 * K, 2, x0=[0.5, 1])
+
+
+def test_a_method_that_would_not_be_used_is_refused_and_an_array_is_a_fine_default():
+    with pytest.raises(TypeError, match=r"Write terminates\(self, x\)"):
+        type("Typo", (Ball,), {"terminate": lambda self, x: True})
+
+    class Weighted(Ball):
+        Q: np.ndarray = np.eye(2)
+
+    assert Weighted().Q is not Weighted().Q
