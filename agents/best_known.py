@@ -1,7 +1,7 @@
 """Agents that contend for the best known controller of a plant whose optimum is not known.
 
 For our own plants with their default parameters, they were trained for long by `benchmarks/train_references.py`, and
-are stored in `trained/`. For other parameters those are trained on, and for any other plant new ones are trained.
+are stored in `trained/`. For any other plant or parameters new ones are trained, and a stored one is trained on.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def contenders(env: Any, laws: list[Any]) -> list[Any]:
     if not nanoseconds:  # In Python, training would take hours.
         return laws
     exact_derivatives = plant.smooth and plant.dynamics.step.formula is not None
-    agents = [stored] if stored else [ARS(env, seed=0), *([Pathwise(env, seed=0)] if exact_derivatives else [])]
+    agents = [ARS(env, seed=0), *([Pathwise(env, seed=0)] if exact_derivatives else []), *([stored] if stored else [])]
     found = list(laws)
     for agent in agents:
         with contextlib.suppress(ValueError):  # A user's functions need not be defined wherever a learner strays.

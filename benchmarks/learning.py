@@ -128,11 +128,16 @@ def costs_row(label, name, options, steps, seeds, **more):
     )
 
 
-def nonlinear():
-    for name in ("ars", "reinforce"):
-        for env in ("Pendulum", "CartPole", "Quadrotor", "Push"):
-            costs_row(env, name, {"id": f"pgenvs/{env}-v0"}, 20_000_000, seeds=5)
-    costs_row("CartPole, swing-up", "ars", {"id": "pgenvs/CartPole-v0", "task": "swing-up"}, 20_000_000, seeds=5)
+def nonlinear(names=("ars", "reinforce", "pathwise")):
+    envs = {name: {"id": f"pgenvs/{name}-v0"} for name in ("Pendulum", "CartPole", "Quadrotor", "Push", "Arm")}
+    envs["CartPole, swing-up"] = envs["CartPole"] | {"task": "swing-up"}
+    for label, options in envs.items():
+        env = gym.make(**options)
+        print(
+            f"| {label} | reference | {pgenvs.rollout(env, pgenvs.reference_controller(env), seed=0).cost.mean():.3g} |"
+        )
+        for name in names:
+            costs_row(label, name, options, 20_000_000, seeds=5)
 
 
 def pendulum():

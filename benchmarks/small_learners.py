@@ -66,7 +66,11 @@ class Stream:
     def __init__(self, env_id, lanes, seed, bug):
         self.bug, self.same_step = bug, bug not in ("learns from the filler", "next-step")
         self.envs = gym.make_vec(env_id, lanes, autoreset_mode="SameStep" if self.same_step else "NextStep")
-        self.x, self.done, self.held = self.envs.reset(seed=seed)[0].astype(float), np.zeros(lanes, bool), np.zeros(lanes)
+        self.x, self.done, self.held = (
+            self.envs.reset(seed=seed)[0].astype(float),
+            np.zeros(lanes, bool),
+            np.zeros(lanes),
+        )
         self.low, self.high = self.envs.single_action_space.low, self.envs.single_action_space.high
 
     def step(self, actions):
@@ -97,7 +101,9 @@ def ppo(env_id, *, steps, gamma, seed, bug=None, rate=3e-3):
         for _ in range(length):
             noise = rng.standard_normal((lanes, m))
             u = actor(stream.x) + np.exp(actor.weights[-m:]) * noise
-            rows.append((u, -np.sum(noise**2 / 2 + actor.weights[-m:], axis=1), *stream.step(np.clip(u, -reach, reach))))
+            rows.append(
+                (u, -np.sum(noise**2 / 2 + actor.weights[-m:], axis=1), *stream.step(np.clip(u, -reach, reach)))
+            )
         u, log_p, x, reward, following, terminated, truncated, real = map(np.array, zip(*rows, strict=True))
         cut = terminated if bug == "GAE across a truncation" else terminated | truncated
         if bug == "the end's flag is one step late":
@@ -138,7 +144,9 @@ def td3(env_id, *, steps, gamma, seed, bug=None, rate=3e-3):
         memory[size - lanes : size] = np.column_stack([x, a, following, reward, terminated])
         x, a, following, reward, terminated = np.hsplit(memory[rng.integers(size, size=96)], np.cumsum([n, m, n, 1]))
         later = np.hstack([following, np.clip(np.tanh(actor(following)) + 0.1 * rng.standard_normal(a.shape), -1, 1)])
-        target = reward + gamma * (1 - terminated) * np.minimum(*(q(later, w) for q, w in zip(critics, targets, strict=True)))
+        target = reward + gamma * (1 - terminated) * np.minimum(
+            *(q(later, w) for q, w in zip(critics, targets, strict=True))
+        )
         for critic, weights in zip(critics, targets, strict=True):
             critic.descend(critic(np.hstack([x, a])) - target)
             weights += 0.05 * (critic.weights - weights)

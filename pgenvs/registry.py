@@ -25,7 +25,8 @@ ENVIRONMENTS = {
     "Nonlinear": Problem("custom:CustomPlant", 100, "your own f, g and cost"),
 }
 # The probes of `audit_learner`. Each ends its own episodes, sooner than this time limit.
-PROBES = "Learning Truncation Termination Discount RewardTiming EpisodeLeak Autoreset ActionBounds".split()
+PROBES = ["Learning", "Truncation", "Termination", "Discount"]
+PROBES += ["RewardTiming", "EpisodeLeak", "Autoreset", "ActionBounds"]
 _PROBE_STEPS = 100
 _ENTRY_POINTS = {
     "": ("pgenvs.envs.single:PlantEnv", "pgenvs.envs.vector:PlantVectorEnv"),
@@ -68,5 +69,8 @@ def register_all() -> None:
     for name, problem in ENVIRONMENTS.items():
         _register(f"pgenvs/{name}-v0", problem.steps, problem=name)
     for name in PROBES:
-        entry_points: Any = {"entry_point": "pgenvs.envs.probes:single", "vector_entry_point": "pgenvs.envs.probes:vector"}
+        entry_points: Any = {
+            "entry_point": "pgenvs.envs.probes:single",
+            "vector_entry_point": "pgenvs.envs.probes:vector",
+        }
         gym.register(f"pgenvs-probes/{name}-v0", kwargs={"name": name}, max_episode_steps=_PROBE_STEPS, **entry_points)

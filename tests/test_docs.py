@@ -38,6 +38,10 @@ def test_other_libraries_improve_on_the_zero_gain(library, here, monkeypatch, ca
     assert float(re.findall(r"exact gap.* ([\d.]+)%", capsys.readouterr().out)[-1]) < 290
 
 
+def test_the_single_file_ppo_passes_its_audit(here, monkeypatch):
+    run_example(ROOT / "examples/libraries/single_file_ppo.py", monkeypatch)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_code_blocks_run_and_links_resolve(page, here, monkeypatch):
     """Python and `pgenvs` blocks run in order. A block that starts with "# NAME.EXT" is saved as that file."""

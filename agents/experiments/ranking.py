@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from pgenvs.audit.gradient import GradientAudit, audit_gradient
 from pgenvs.rollouts.describe import describe
@@ -77,6 +78,9 @@ def show_ranking(audits: dict[str, GradientAudit], path: Path) -> None:
     panel.set(
         xscale="log", xlabel="variance of one episode's estimate / ‖∇C‖²", title="Error per sample (lower is better)"
     )
+    kinds = {"likelihood ratio": 0, "zeroth order": 1, "with the exact critic, which uses the model": 2}
+    handles = [Line2D([], [], marker="o", color=figures.COLOURS[colour]) for colour in kinds.values()]
+    figure.legend(handles, list(kinds), loc="outside lower center", ncols=3, frameon=False)
     panel.invert_yaxis()
     panel.grid(alpha=0.25)
     with storage.atomic(path) as file:

@@ -93,7 +93,7 @@ def flips(trial: Trial) -> list[int]:
 
 
 def _only_first_flips(shares: Array) -> bool:
-    return bool(shares[0] <= DILUTED and shares[1] >= FAR_ENOUGH)
+    return bool(shares[0] <= DILUTED and shares[-1] >= FAR_ENOUGH)
 
 
 def meaning(trial: Trial) -> str:
@@ -106,7 +106,9 @@ def meaning(trial: Trial) -> str:
         "Discount": "as if gamma were smaller" if first_flips else "as if gamma were larger",
         "RewardTiming": "as if the last reward were lost" if first_flips else "as if the first reward were lost",
         "EpisodeLeak": "as if the next episode counted",
-        "Autoreset": "as if the filler were real" if _only_first_flips(trial.shares) else "as if the next start counted",
+        "Autoreset": "as if the filler were real"
+        if _only_first_flips(trial.shares)
+        else "as if the next start counted",
         "ActionBounds": "it stops short of a limit",
     }[trial.probe]
 

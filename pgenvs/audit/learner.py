@@ -167,7 +167,9 @@ class _Schedule:
         if probe not in WAITING:
             return min(2 * self._pace, most)
         critic = self.last.get("Truncation")
-        if critic is None or (self.outcomes["Truncation"] == OPEN and critic.steps < min(PATIENCE // 2 * self._pace, most // 2)):
+        if critic is None or (
+            self.outcomes["Truncation"] == OPEN and critic.steps < min(PATIENCE // 2 * self._pace, most // 2)
+        ):
             return 0
         return min(2 * critic.steps if self.outcomes["Truncation"] == RIGHT else critic.steps, most)
 
@@ -222,7 +224,7 @@ def run_trial(train: Train, job: Job) -> Trial:
         try:
             if is_controller(policy) and not isinstance(policy, np.ndarray):
                 raise ValueError("it has no predict method, and cannot be called")
-            envs = gym.make_vec(env_id, EPISODES)
+            envs: Any = gym.make_vec(env_id, EPISODES)
             out = rollout(envs, policy, EPISODES, seed=0, record=True)
         except Exception as error:
             raise ValueError(

@@ -108,7 +108,7 @@ def _find_reference(task: Task, horizon: int) -> Reference:
     plant, solution, bare = task.plant, None, bare_env(task, horizon)
     if task.truth.equivalent is not None:
         solution = _optimum(task, horizon)
-    elif not why_no_grid(plant):
+    elif not why_no_grid(plant) and task.dynamics.nanoseconds:  # In Python, even a coarse grid takes a minute.
         with contextlib.suppress(OffGridError):
             solution = grid_optimum(plant, task.truth.oracle, horizon)
     candidates = [] if solution is None else [ReferenceController(plant, solution.action)]

@@ -76,7 +76,13 @@ class Probe(gym.Env[Array, Array]):
         reward, self.seen = self.act([self.seen[0] * each for each in u], u)
         self.steps += 1
         over = self.steps >= self.length
-        return np.array(self.seen, np.float32), float(reward), over and self.terminates, over and not self.terminates, {}
+        return (
+            np.array(self.seen, np.float32),
+            float(reward),
+            over and self.terminates,
+            over and not self.terminates,
+            {},
+        )
 
 
 class Learning(Probe):
@@ -159,7 +165,7 @@ class EpisodeLeak(Probe):
 
 
 class Autoreset(Probe):
-    """The final observation shows the first input's a, which is worth nothing; the next start shows what both are worth.
+    """The final observation shows the first input's a, to no effect. The next start shows both, and pays for them.
 
     Only the filler step between them ties one to the other, and so only the first gain flips if it is learnt from.
     """
@@ -193,7 +199,9 @@ class ActionBounds(Probe):
 PROBES: dict[str, type[Probe]] = {name: globals()[name] for name in registry.PROBES}
 
 
-def vector(name: str, num_envs: int = 1, autoreset_mode: Any = AutoresetMode.NEXT_STEP, **options: Any) -> SyncVectorEnv:
+def vector(
+    name: str, num_envs: int = 1, autoreset_mode: Any = AutoresetMode.NEXT_STEP, **options: Any
+) -> SyncVectorEnv:
     """The vector entry point of the probes."""
     make = functools.partial(gym.make, f"pgenvs-probes/{checks.choice('probe', name, PROBES)}-v0", **options)
     return SyncVectorEnv([make] * checks.count("num_envs", num_envs), autoreset_mode=autoreset_mode)

@@ -1,6 +1,7 @@
 """`TorchEnv`: a vector env under torch's autograd. This is the only module outside `agents` that imports torch."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +18,7 @@ from .vector import PlantVectorEnv
 try:
     import torch
     from torch import Tensor
+    from torch.distributions import Distribution, MultivariateNormal, Normal
 except ModuleNotFoundError as error:
     raise ImportError('TorchEnv needs torch. In the pgenvs checkout, run: pip install ".[sb3]"') from error
 
@@ -155,18 +157,89 @@ def with_parameters(module: Any, vector: Array) -> Any:
     return other
 
 
-def episode_gradient(
-    task: Task, module: Any, keys: Array, horizon: int, gamma: float, std: Array
-) -> tuple[Array, Array]:
-    """Return the discounted cost of an episode per key, and the flat gradient of their sum in a module's parameters."""
-    envs = TorchEnv(PlantVectorEnv(task, len(keys), oracle="off"))
-    envs.envs.planned_keys = keys
-    with torch.enable_grad():
-        observations, costs = envs.reset(seed=0)[0], torch.zeros(len(keys), dtype=torch.float64)
-        going = torch.ones_like(costs)
-        for t in range(horizon):
-            noise = torch.from_numpy(std * normals(keys, t, EXPLORATION, len(std)))
-            observations, rewards, terminated, _, _ = envs.step(module(observations).reshape(noise.shape) + noise)
-            costs, going = costs - gamma**t * going * rewards, going * ~terminated
-        slopes = torch.autograd.grad(costs.sum(), list(module.parameters()), materialize_grads=True)
-    return costs.detach().numpy(), np.concatenate([each.numpy().ravel() for each in slopes])
+@dataclass(frozen=True, eq=False)
+class ModuleEpisodes:
+    """Episodes of a module from `with_parameters`. It returns actions, or a distribution that is built on a normal one.
+
+    Attributes:
+        std: Noise to add to its actions.
+        shares: If given, a change of the parameters acts by this share at each step, and by the last for ever.
+    """
+
+    task: Task
+    module: Any
+    horizon: int
+    gamma: float
+    std: Array | None
+    shares: Array | None
+
+    def costs(self, theta: Array, keys: Array) -> tuple[Array, Array]:
+        """Return the discounted cost of an episode per key at these parameters, and whether it diverged."""
+        with torch.no_grad():
+            costs, diverged = self._run(torch.tensor(theta), keys, entropy=False)
+        return costs.numpy(), diverged
+
+    def gradient(self, theta: Array, keys: Array, entropy: bool = False) -> Array:
+        """Return the gradient of their sum."""
+        with torch.enable_grad():
+            parameters = torch.tensor(theta, requires_grad=True)
+            total = self._run(parameters, keys, entropy)[0].sum()
+            return torch.autograd.grad(total, parameters)[0].numpy() if total.requires_grad else np.zeros_like(theta)
+
+    def entropy_gradient(self, theta: Array, keys: Array) -> Array:
+        """Return that of the discounted entropies, at the observations as they came."""
+        return self.gradient(theta, keys, entropy=True)
+
+    def _run(self, theta: Tensor, keys: Array, entropy: bool) -> tuple[Tensor, Array]:
+        envs, own = TorchEnv(PlantVectorEnv(self.task, len(keys), oracle="off")), dict(self.module.named_parameters())
+        envs.envs.planned_keys = keys
+        centre = torch.tensor(flat_parameters(self.module))
+        observations, info = envs.reset(seed=0)
+        total, going = torch.zeros(len(keys), dtype=torch.float64), torch.ones(len(keys), dtype=torch.float64)
+        for t in range(self.horizon):
+            if t == 0 or (self.shares is not None and t < len(self.shares)):
+                now = theta if self.shares is None else centre + self.shares[t] * (theta - centre)
+                pieces = now.split([each.numel() for each in own.values()])
+                parameters = {name: piece.view_as(own[name]) for name, piece in zip(own, pieces, strict=True)}
+            out = torch.func.functional_call(self.module, parameters, (observations,))
+            noise = torch.from_numpy(normals(keys, t, EXPLORATION, self.task.inputs))
+            actions = self._actions(out, noise)
+            observations, rewards, terminated, _, info = envs.step(actions.detach() if entropy else actions)
+            total = total + self.gamma**t * going * (_entropy(out, actions) if entropy else -rewards)
+            going = going * ~terminated
+        return total, info["diverged"]
+
+    def _actions(self, out: Any, noise: Tensor) -> Tensor:
+        if isinstance(out, Distribution):
+            if self.std is not None:
+                raise ValueError("This module returns a distribution, which is its noise. Leave out action_std.")
+            found: Tensor = _drawn(out, noise)
+            return found
+        if not isinstance(out, Tensor) or out.numel() != noise.numel():
+            raise ValueError(f"The module must return actions {tuple(noise.shape)} or a distribution; got {out!r:.60}.")
+        return out.reshape(noise.shape) + (0 if self.std is None else torch.from_numpy(self.std) * noise)
+
+
+def _drawn(distribution: Any, noise: Tensor) -> Any:
+    """Return the sample of a distribution that these standard normals stand for."""
+    if isinstance(distribution, Normal):
+        return distribution.loc + distribution.scale * noise.reshape(distribution.loc.shape)
+    if isinstance(distribution, MultivariateNormal):
+        return distribution.loc + (distribution.scale_tril @ noise[..., None])[..., 0]
+    if not hasattr(distribution, "base_dist"):
+        raise ValueError(f"The module's distribution must be a normal one, or be built on one; got {distribution}.")
+    sample = _drawn(distribution.base_dist, noise)
+    for transform in getattr(distribution, "transforms", ()):
+        sample = transform(sample)
+    return sample
+
+
+def _entropy(distribution: Any, actions: Tensor) -> Any:
+    """Return each lane's entropy, or where it has no formula its estimate from the action."""
+    if not isinstance(distribution, Distribution):
+        raise ValueError("entropy= needs a module that returns a distribution.")
+    try:
+        each = distribution.entropy()
+    except NotImplementedError:
+        each = -distribution.log_prob(actions)
+    return each.reshape(len(actions), -1).sum(dim=1)

@@ -24,7 +24,7 @@ from .intrinsics import arguments
 from .jit import BLOCK_SIGNATURE, FLAGS
 from .machine_code import WIDTH, compile_formula
 from .rebinding import Function, rebound
-from .symbols import Value, in_order, listing
+from .symbols import AmbiguousError, Value, in_order, listing
 from .table import OUT, Entry, P, PythonFunction, U, X, Z, arrays_at, call_from_python
 from .tracing import TooLongError, as_symbols, both_ways, is_tracing, iterate, iterate_numbers, trace
 
@@ -223,7 +223,11 @@ class LaneFunction:
         self.slow_because = ""
         self.nanoseconds = 0.0
         self._in_python = PythonFunction(self._ask_python)
-        if digest is None or not (self._by_tracing(probes, width, witness) or self._by_numba(digest())):
+        try:
+            compiled = digest is not None and (self._by_tracing(probes, width, witness) or self._by_numba(digest()))
+        except AmbiguousError as error:
+            compiled, self.slow_because = False, str(error)
+        if not compiled:
             self._code: Any = compile_formula([math.nan] * len(names), OUT, 1)
         self.entry = Entry(self._code.address, self._in_python.address)
 
@@ -232,6 +236,8 @@ class LaneFunction:
         try:
             formula = trace(self.function, arguments)
             sample = compile_formula(trace(witness, arguments) if witness else formula, OUT, width)
+        except AmbiguousError:
+            raise
         except Exception as error:  # Whatever cannot work on symbols.
             self.slow_because = str(error) if isinstance(error, TooLongError) else f"{type(error).__name__}: {error}"
             return False

@@ -17,6 +17,10 @@ import numpy as np
 Value = Any
 
 
+class AmbiguousError(TypeError):
+    """Only Python itself can tell what a function means."""
+
+
 class Symbol:
     """The result of an operation, which has NumPy's name for it, on some values.
 
@@ -81,7 +85,7 @@ def apply(operation: str, *values: Any) -> Value:
     if isinstance(last, float) and last == 0 and operation == "multiply":
         return 0.0
     if operation == "add" and all(getattr(each, "operation", "") in _TRUTHS for each in operands):
-        raise TypeError("the sum of two truth values is 2 in Python, but True in NumPy")
+        raise AmbiguousError("It adds two truth values, which makes 2 of floats but True of arrays. Use float()")
     key = (operation, *map(identity, operands))
     if (symbol := _KNOWN.get(key)) is None:
         symbol = _KNOWN[key] = Symbol(operation, operands)

@@ -236,11 +236,6 @@ def test_a_sampled_gap_records_no_observations():
     assert peak < 10e6  # The observations alone would take 70 MB.
 
 
-def test_nonlinear_envs_are_pointed_to_score():
-    with pytest.raises(ValueError, match=r"pgenvs\.score"):
-        optimality_gap("pgenvs/Pendulum-v0", [[0, 0]])
-
-
 @pytest.mark.parametrize(
     ("options", "K"),
     [({"A": 0.99, "B": 0.01, "W": 1e-4, "x0_mean": 100, "Sigma0": 0}, 0.2), ({"A": 1.2, "B": 1, "gamma": 0.5}, 0.0)],

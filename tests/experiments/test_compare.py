@@ -198,7 +198,7 @@ def test_a_cluster_without_the_users_files_survives_a_killed_worker(own_agent, h
 def test_nonlinear_and_foreign_envs_get_their_own_metric(here):
     envs = [{"id": name, "max_episode_steps": 20} for name in ("pgenvs/CartPole-v0", "Pendulum-v1")]
     result = compare(envs, "ars", seeds=1, steps=2000, workers=1, quiet=True)
-    assert [summary.metric for summary in result.summaries] == ["score", "return"]
+    assert [summary.metric for summary in result.summaries] == ["gap", "return"]
 
 
 def test_statistics_count_diverged_and_failed_runs_as_the_worst():

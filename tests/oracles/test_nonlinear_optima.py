@@ -9,6 +9,7 @@ from pgenvs.agents.best_known import FOLDER
 from scipy.integrate import solve_ivp
 
 import pgenvs
+from pgenvs.oracles.reference import ReferenceController, local_law
 from pgenvs.wrappers import LidarObservation
 
 PENDULUM, ARM, OWN = "pgenvs/Pendulum-v0", "pgenvs/Arm-v0", "pgenvs/Nonlinear-v0"
@@ -203,6 +204,7 @@ def test_the_best_known_controllers_are_no_worse_than_what_agents_have_reached(n
 
 
 def test_a_plant_that_lqr_cannot_handle_gets_a_trained_reference():
-    options = {"task": "swing-up", "observe": "state", "length": 0.8}
-    env = gym.make("pgenvs/CartPole-v0", **options)
+    env = gym.make("pgenvs/CartPole-v0", task="swing-up", observe="state", length=0.6)
+    law = ReferenceController(env.unwrapped.plant, local_law(env.unwrapped.plant, env.unwrapped.local_oracle))
     assert isinstance(pgenvs.reference_controller(env), ARS | Pathwise)
+    assert pgenvs.optimality_gap(env, law, episodes=256).gap > 0.2
