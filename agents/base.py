@@ -264,7 +264,9 @@ class Agent:
             weights = discounts(batch, self.discount) * self.counted(batch)
             # A network's past actions are its own doing. Magnifying them when they are small would make it ring.
             least = policy.window.spread(coordinates.scale) if policy.hidden else 0.0
-            coordinates.mean, coordinates.matrix = self.whiten.fit(windows[:, :-1], weights, policy.bias, least)
+            coordinates.mean, coordinates.matrix = self.whiten.fit(
+                windows[:, :-1], weights, policy.bias, least, policy.mask
+            )
         if self.burn_in and batch.costs.any():  # The action box is sized for the transient.
             # In the steady state, actions are smaller by the root of the ratio of the costs.
             costs = np.abs(batch.costs).mean(axis=0)
@@ -288,7 +290,8 @@ class Agent:
         policy = self.policy = self.make_policy()
         policy.setup(self.facts)
         net, size = policy.network, policy.window.size
-        self.coordinates = Coordinates(net, np.zeros(size), np.eye(size), self.facts.action_scale)
+        free = True if policy.mask is None else policy.mask.ravel()
+        self.coordinates = Coordinates(net, np.zeros(size), np.eye(size), self.facts.action_scale, free)
         if self.max_norm is not None:
             checks.number("max_norm", self.max_norm, above=True)
         if self.K0 is not None:
@@ -296,6 +299,8 @@ class Agent:
                 raise ValueError("K0 needs a linear policy on flat observations.")
             gain = checks.matrix("K0", self.K0, (net.actions, net.observations), "one row per input")
             net.layers(policy.weights)[0][: net.actions, : net.observations] = -gain
+            if np.any(policy.weights * np.logical_not(free)):
+                raise ValueError("K0 must be zero wherever the env's mask is False.")
 
     @property
     def _has_offset(self) -> bool:

@@ -38,6 +38,7 @@ class Descent(Agent):
 
     def descend(self, direction: Array, explored: float) -> None:
         """Step against a direction, given how far from the policy the batch explored, both in search coordinates."""
+        direction = direction * self.coordinates.free
         if self.learning_rate:
             self.move(-self.learning_rate * self.fading * self._adam(direction))
         elif self.adapt_step:

@@ -35,8 +35,10 @@ class LeastSquares(Agent):
         self._n = facts.observations
         self._m = facts.actions
         flat = len(facts.observation_space.shape) == 1
-        if not flat or facts.sensors or facts.partial_sensors or facts.criterion == "finite-horizon":
-            raise ValueError(f"{name} needs a linear env whose observation is the whole state, such as pgenvs/LQR-v0.")
+        if not flat or facts.sensors or facts.partial_sensors or facts.criterion in ("finite-horizon", "terminal"):
+            raise ValueError(
+                f"{name} needs a linear env with no horizon whose observation is the whole state, as on LQR-v0."
+            )
         if self._n + self._m > MOST_VARIABLES:
             raise ValueError(
                 f"{name} fits quadratics in at most {MOST_VARIABLES} states and inputs; got {self._n + self._m}."
@@ -67,13 +69,27 @@ class LeastSquares(Agent):
             self._sums["units"] = np.concatenate([np.median(np.abs(x[:, moving]), axis=1), self.std]) + 1e-100
         units = self._sums["units"][:, None]
         z, following = np.concatenate([x, u])[:, moving] / units, following[:, moving] / units[: self._n]
-        for name, term in self._terms(z, batch.costs[batch.alive][moving], following).items():
+        terms = self._terms(z, batch.costs[batch.alive][moving], following)
+        if self.policy.mask is not None:
+            terms["states"] = following / (1 + np.sum(following**2, axis=0)) @ following.T
+        for name, term in terms.items():
             self._sums[name] = self._sums.get(name, 0) + term
         if self.num_timesteps < self._solve_at:
             return
         self._solve_at = 1.02 * self.num_timesteps  # Less new data than this would hardly move the fit.
         with contextlib.suppress(ValueError, np.linalg.LinAlgError):  # Too little data so far: keep exploring.
-            self.policy.weights = -checks.real_array("K", units[self._n :] * self._solve() / units[: self._n].T).ravel()
+            K = self._within_mask(self._solve())
+            self.policy.weights = -checks.real_array("K", units[self._n :] * K / units[: self._n].T).ravel()
+
+    def _within_mask(self, K: Array) -> Array:
+        """Return the gain that the env allows, and that acts most like K on the states that were seen."""
+        if self.policy.mask is None:
+            return K
+        moment, nearest = self._sums["states"], np.zeros(K.shape)
+        for row, free in enumerate(self.policy.mask):
+            if free.any():
+                nearest[row, free] = riccati.solve_scaled(moment[np.ix_(free, free)], moment[free] @ K[[row]].T)[:, 0]
+        return nearest
 
     def _terms(self, z: Array, costs: Array, following: Array) -> dict[str, Array]:
         """Return this batch's part of the normal equations."""

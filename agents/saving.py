@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from pgenvs.checks import Array
-from pgenvs.plants.variables import KEYS as PLANT_KEYS
+from pgenvs.plants.sources import KEYWORDS
 from pgenvs.rollouts.describe import Description, as_env
 from pgenvs.rollouts.interface import alterations, normalisers
 
@@ -129,10 +129,10 @@ def _recipe(facts: Description) -> dict[str, Any] | None:
     if not as_made:
         return None
     options = {key: value for key, value in spec.kwargs.items() if key not in ("render_mode", "problem")}
-    if facts.oracle is not None and "plant" in options:  # The file may move, so keep its matrices.
-        options = {
-            k: v for k, v in options.items() if k not in (*PLANT_KEYS, "plant", "time")
-        } | facts.oracle.plant.arguments()
+    if facts.linear_oracle is not None and "plant" in options:  # The file may move, so keep its matrices.
+        options = {k: v for k, v in options.items() if k not in KEYWORDS} | {
+            "plant": facts.linear_oracle.plant.recipe()
+        }
     recipe = {**options, "id": spec.id, "max_episode_steps": facts.time_limit or -1}
     return recipe if _is_data(recipe) else None
 

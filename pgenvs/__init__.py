@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .audit.gradient import audit_gradient
     from .audit.learner import audit_learner
     from .audit.reference import optimum, reference_controller, score
+    from .audit.robustness import margins, to_statespace
     from .audit.sampled_gradient import reference_gradient
     from .envs.torch_env import TorchEnv as TorchEnv
     from .kernels.threads import set_num_threads
@@ -40,6 +41,7 @@ __all__ = [
     "audit_gradient",
     "audit_learner",
     "load_plant",
+    "margins",
     "optimality_gap",
     "optimum",
     "physics",
@@ -49,6 +51,7 @@ __all__ = [
     "rollout",
     "score",
     "set_num_threads",
+    "to_statespace",
     "wrappers",
 ]
 
@@ -61,6 +64,7 @@ __getattr__ = loader(
         "audit.gradient": "audit_gradient",
         "audit.learner": "audit_learner",
         "audit.reference": "optimum reference_controller score",
+        "audit.robustness": "margins to_statespace",
         "audit.sampled_gradient": "reference_gradient",
         "envs.torch_env": "TorchEnv",
         "rollouts.rollout": "rollout",

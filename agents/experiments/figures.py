@@ -92,7 +92,8 @@ def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
     Distances are ‖√H·ΔK·√Σ‖ / √C*, whose square is the gap near K*. So the picture has no units, and a path
     is drawn near K* only if it is near in cost, along the directions shown.
     """
-    if not any(len(trace.gains) for trace in traces) or not oracle.has_optimum or oracle.plant.B.size < 2:
+    plain = oracle.against == "optimum" and not oracle.plant.horizon and oracle.plant.B.size > 1
+    if not plain or not any(len(trace.gains) for trace in traces) or not oracle.has_optimum:
         return None
     optimum = oracle.optimum()
     best, Sigma = optimum.K, optimum.Sigma_K

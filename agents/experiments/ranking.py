@@ -28,6 +28,8 @@ def rank_estimators(
     oracle = facts.require_oracle("pgenvs audit")
     if not facts.shows_state:
         raise ValueError("pgenvs audit needs an env that shows its state, for the exact critics.")
+    if oracle.against != "optimum":
+        raise ValueError("pgenvs audit needs one plant with no mask.")
     K = np.zeros_like(oracle.riccati.K)
     K = K if oracle.evaluate(K).stable else oracle.stabilising_controller()
     objective: dict[str, Any] = {

@@ -23,7 +23,8 @@ from pgenvs import checks
 from pgenvs.fingerprint import Fingerprint, is_users_own
 from pgenvs.plants.files import READERS
 from pgenvs.plants.linear import LinearPlant
-from pgenvs.plants.variables import KEYS as PLANT_KEYS
+from pgenvs.plants.plant_set import PlantSet
+from pgenvs.plants.sources import KEYWORDS
 from pgenvs.rollouts.describe import describe
 
 from ..base import Agent
@@ -108,6 +109,8 @@ def _describe(value: Any) -> Any:
         return {str(key): _describe(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_describe(each) for each in value]
+    if isinstance(value, LinearPlant | PlantSet):
+        return _describe(value.recipe())
     if isinstance(value, functools.partial):
         return _describe([value.func, value.args, value.keywords])
     if inspect.isclass(value) or inspect.isroutine(value):
@@ -142,6 +145,10 @@ def _labelled(name: str, options: dict[str, Any]) -> str:
     return f"{name} ({', '.join(shown)})" if shown else name
 
 
+def _is_file(plant: Any) -> bool:
+    return isinstance(plant, str | os.PathLike) and Path(plant).suffix.lower() in READERS
+
+
 def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
     """Check an id, an env, a function, or a table with "id", "label" and the keywords of `gym.make`."""
     options = _table("envs", entry, "id")
@@ -158,7 +165,7 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
         checks.choice("env", source, dict.fromkeys([*nearest, *ours]))
     name = getattr(source, "id", getattr(source, "__name__", str(source))).removeprefix("pgenvs/")
     plant = options.get("plant")
-    is_file = isinstance(plant, str | os.PathLike) and Path(plant).suffix.lower() in READERS
+    is_file = _is_file(plant)
     label = (
         _labelled(name, options | ({"plant": Path(options["plant"]).name} if is_file else {}))
         if label is None
@@ -166,6 +173,8 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
     )
     if is_file:
         options["plant"] = folder / options["plant"]
+    elif isinstance(plant, list | tuple):
+        options["plant"] = [folder / each if _is_file(each) else each for each in plant]
     choice = EnvChoice(str(label), source, options)
     env = choice.make()
     facts = describe(env)
@@ -174,10 +183,10 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
         choice = EnvChoice(str(label), gym.spec(facts.base.spec.id), options)
     if facts.time_limit is None:
         raise ValueError(f"{label} has no time limit, so its episodes cannot be scored. Give max_episode_steps.")
-    if "plant" in options and facts.oracle is not None:
+    if "plant" in options and facts.linear_oracle is not None:
         # Workers get the matrices, not the file; and an edited file is another study.
-        rest = {key: value for key, value in options.items() if key not in (*PLANT_KEYS, "time")}
-        choice = EnvChoice(str(label), source, rest | {"plant": facts.oracle.plant})
+        rest = {key: value for key, value in options.items() if key not in KEYWORDS}
+        choice = EnvChoice(str(label), source, rest | {"plant": facts.linear_oracle.plant})
     elif callable(source) and facts.task is not None:
         made = json.dumps([_describe(facts.task.plant), facts.time_limit])
         choice = EnvChoice(str(label), source, options, hashlib.sha256(made.encode()).hexdigest()[:16])
@@ -273,8 +282,6 @@ def stored_env(stored: dict[str, Any]) -> EnvChoice | None:
     if not isinstance(source, str) or not source.removeprefix("pgenvs:").startswith("pgenvs/LQ"):
         return None
     try:
-        if isinstance(options.get("plant"), dict):
-            options = options | {"plant": LinearPlant(**options["plant"])}
         choice = EnvChoice(stored["label"], source, options)
         choice.make()
     except (ValueError, TypeError):  # Its plant was a file that has gone, or an object known only by its name.

@@ -67,9 +67,10 @@ class ExactCritic(Critic):
     def setup(self, facts: Description, policy: Policy, gamma: float, horizon: int, rng: np.random.Generator) -> None:
         super().setup(facts, policy, gamma, horizon, rng)
         plant = facts.require_oracle('critic="exact"').plant
-        if not (facts.shows_state and policy.is_linear and policy.size == plant.B.size):
+        if not (facts.shows_state and policy.is_linear and policy.size == plant.inputs * plant.states):
             raise ValueError('critic="exact" needs a linear policy on an env that shows its state.')
         self._oracle = Oracle(plant.replace(gamma=gamma))
+        self._oracle.values(np.zeros((plant.inputs, plant.states)), horizon=1)  # It refuses a set of plants.
 
     def _fit(self, batch: Rollouts, counted: Array, std: Any, gamma: float) -> None:
         if gamma != self.gamma:

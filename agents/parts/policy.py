@@ -25,7 +25,7 @@ USUAL_INPUTS = 32
 class Policy(Part):
     """The shape of a policy. The default is linear: u = −K·y.
 
-    An agent's own copy, `agent.policy`, also has flat `weights`, in the env's units.
+    An agent's own copy, `agent.policy`, also has flat `weights`, in the env's units; and the env's `mask` for them.
 
     Attributes:
         hidden: The widths of tanh layers.
@@ -78,6 +78,17 @@ class Policy(Part):
         if self.bias:
             self.network.layers(self.weights)[-1][: facts.actions, -1] = facts.rest_action
         self.encoder: Encoder | None = None
+        self.mask = None if facts.mask is None else self._fitted(facts.mask, facts)
+
+    def _fitted(self, mask: Array, facts: Description) -> Array:
+        """Return the env's mask for all that the policy sees."""
+        if facts.history is None or facts.observations != facts.history * mask.shape[1]:
+            raise ValueError(
+                "The env's mask is for the plant's own measurements, which a sensor or wrapper has replaced."
+            )
+        if not self.is_linear or self.memory or self.averages:
+            raise ValueError('The env has a mask, which only a gain can obey. Use policy="linear" or "history".')
+        return np.tile(mask, facts.history * self.history)
 
     @property
     def size(self) -> int:
@@ -186,6 +197,8 @@ def choose_policy(policy: Any, facts: Description, hidden: tuple[int, ...], netw
         "dynamic": Policy(memory=min(2 * facts.observations, 8)),
         "mlp": Policy(hidden=hidden, averages=averages),
     }
+    if policy is AUTO and facts.mask is not None:
+        return Policy(bias=False)
     if policy is AUTO:
         return named["mlp"] if network else Policy(averages=averages)
     if isinstance(policy, str):

@@ -41,7 +41,9 @@ class TorchPolicy(Policy):
         shape.setup(facts)
         self.components = shape.components
         self.sees_images, self.network, self.window = shape.sees_images, shape.network, shape.window
-        self.encoder = None
+        self.encoder = self.mask = None
+        if facts.mask is not None:
+            raise ValueError("The env has a mask, which only a gain can obey, and not a torch module.")
         self._scale = facts.action_scale
         space = facts.observation_space
         found = tuple(self._forward(np.zeros((2, *space.shape), space.dtype)).shape)

@@ -39,12 +39,14 @@ class Coordinates(Part):
         network: Whose weights. None leaves steps as they are.
         mean, matrix: The first layer is searched as if its inputs were matrix·(window − mean).
         scale: The last layer is searched as if its outputs were actions / scale.
+        free: Which weights may change, if not all. `matrix` must not mix them with the others.
     """
 
     network: Network | None
     mean: Array
     matrix: Array
     scale: Array
+    free: Array | bool = True
 
     saved = ("mean", "matrix", "scale")
 
@@ -55,7 +57,7 @@ class Coordinates(Part):
 
     def to_weights(self, steps: Array) -> Array:
         """Turn steps (..., size) into changes of the weights."""
-        changes = steps.copy()
+        changes = steps * self.free
         if self.network is not None:
             layers = self.network.layers(changes)
             first = layers[0][..., : len(self.mean)]
@@ -67,7 +69,7 @@ class Coordinates(Part):
 
     def to_search(self, gradients: Array) -> Array:
         """Turn gradients (..., size) in the weights into gradients in search coordinates: `to_weights` transposed."""
-        gradients = gradients.copy()
+        gradients = gradients * self.free
         if self.network is not None:
             layers = self.network.layers(gradients)
             first = layers[0][..., : len(self.mean)]
@@ -101,7 +103,9 @@ class Whitening(Part):
         checks.number("weight", self.weight, 0, 1, above=True)
         self.moments: Array | None = None  # E[x] in the first row, and then E[xxᵀ].
 
-    def fit(self, windows: Array, weights: Array, centre: bool, least: Any = 0.0) -> tuple[Array, Array]:
+    def fit(
+        self, windows: Array, weights: Array, centre: bool, least: Any = 0.0, mask: Array | None = None
+    ) -> tuple[Array, Array]:
         """Add a batch to the moments, and return the mean and the matrix of `Coordinates`.
 
         Args:
@@ -109,6 +113,7 @@ class Whitening(Part):
             weights: (episodes, steps) How much each step counts.
             centre: Whether to subtract the mean, which a policy without a constant term cannot do.
             least: (size,) Each input is taken to vary by at least this much.
+            mask: (actions, size) Only inputs that the same actions may use are then mixed.
         """
         enough = max(LEAST_EPISODES, LEAST_STEPS // windows.shape[1])
         windows, weights = windows[:enough], weights[:enough]
@@ -120,6 +125,6 @@ class Whitening(Part):
             power = ((x * x) @ units * shares).reshape(-1, len(windows)).sum(axis=1)  # At each step.
             moments *= power.max() / (power.sum() or 1.0) * weights.sum() / len(windows)
         self.moments = moments if self.moments is None else self.moments + self.weight * (moments - self.moments)
-        return self.moments[0], whitening_matrix(
-            self.moments[0], self.moments[1:] + np.eye(x.shape[1]) * least**2, self.floor
-        )
+        together = True if mask is None else np.all(mask[:, :, None] == mask[:, None, :], axis=0)
+        second = self.moments[1:] * together + np.eye(x.shape[1]) * least**2
+        return self.moments[0], whitening_matrix(self.moments[0], second, self.floor) * together

@@ -274,6 +274,16 @@ class Baseline(Agent):
             importlib.import_module("torch").manual_seed(int(self._action_rng.integers(2**31)))
         with self.generators.in_use():
             self.model = kind(env=envs, seed=int(self.rng.integers(2**31)), **self._keywords())
+        if facts.mask is not None:
+            self._obey_mask()
+
+    def _obey_mask(self) -> None:
+        from .networks import gain
+
+        if not self.is_linear:
+            raise ValueError(f"The env has a mask, which only {self.algorithm}'s tuned, linear actor can obey.")
+        layer = gain(self.model.policy)
+        layer.mask = layer.weight.new_tensor(self.policy.mask)
 
     def _vec_env(self) -> Any:
         from stable_baselines3.common.vec_env import DummyVecEnv

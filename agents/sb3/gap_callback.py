@@ -63,7 +63,8 @@ class GapCallback(BaseCallback):
         env = self._facts.env
         figures = {"gap": float(optimality_gap(env, self.model, episodes=self._episodes).gap)}
         figures["return"] = episode_return(env, self.model, self._episodes)
-        if self._facts.is_linear and self._facts.shows_state and sb3_models.is_plain(self.model):
+        oracle = self._facts.oracle
+        if oracle and oracle.against == "optimum" and self._facts.shows_state and sb3_models.is_plain(self.model):
             x = rollout(
                 env, self.model, self._episodes, seed=0, horizon=min(self._facts.time_limit or 20, 20), record=True
             ).observations

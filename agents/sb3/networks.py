@@ -24,10 +24,11 @@ class Gain(nn.Linear):
     def __init__(self, inputs: int, outputs: int, pace: float) -> None:
         super().__init__(inputs, outputs, bias=False)
         self.pace = pace
+        self.mask: Any = 1.0
         nn.init.zeros_(self.weight)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return self.pace * super().forward(input)
+        return self.pace * nn.functional.linear(input, self.weight * self.mask)
 
 
 class Dome(nn.Module):

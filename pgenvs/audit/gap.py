@@ -18,9 +18,9 @@ from ..rollouts.network_policy import NetworkPolicy
 from ..rollouts.plan import Plan
 from ..rollouts.rollout import episode_length, runnable
 from ..rollouts.routes import run_episodes
-from .inner import run_inner
+from .inner import Inner, run_inner
 from .linearity import LinearityWatch, fitted_gain
-from .reference import NoReferenceError, our_task, reference_costs
+from .reference import NoReferenceError, bare_env, our_task, reference_costs
 from .statistics import standard_error
 
 MOST_STEPS = 5000
@@ -35,6 +35,8 @@ NEGLIGIBLE = 0.02
 SIGMAS = 3.0
 # A loop has forgotten its past if the regrets of one quarter of an episode say less than this of the next's.
 MIXED = 0.3
+# Twice the steps cost at most so many times as much, unless the state grows.
+STEADY_GROWTH = 2.2
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class Gap:
         settled: Whether what the sampled steps leave out is negligible. If not, the true gap is larger.
         stable: Whether the loop is stable; when sampled, whether the regret was seen to settle. On a nonlinear env,
             whether no episode diverged.
-        against: What C_opt is: the "optimum"; a "bound" on it, that of seeing the state, so that the true gap is
-            at most this; or the "best known" controller's cost, so that the true gap is at least this.
+        against: What C_opt is: the "optimum"; a "bound" on it, that of seeing the state or of having no limits, so that
+            the true gap is at most this; or the "best known" controller's cost, so that the true gap is at least this.
     """
 
     gap: Any
@@ -93,13 +95,20 @@ def optimality_gap(
     """
     facts = describe(env)
     task, policy = our_task(facts, "optimality_gap"), runnable(policy, facts)
-    if facts.oracle is None:
+    stacked = isinstance(policy, NetworkPolicy) and len(policy.weights) > 1 and not policy.by_time
+    if stacked and (facts.oracle is None or exact_form(policy, facts) is None):
+        options: Any = {"episodes": episodes, "seed": seed, "horizon": horizon, "steps": steps}
+        gaps = [optimality_gap(facts.env, replace(policy, weights=row[None]), **options) for row in policy.weights]
+        each: Any = {name: np.array([getattr(gap, name) for gap in gaps]) for name in ("gap", "stderr", "stable")}
+        return replace(gaps[0], **each, settled=all(gap.settled for gap in gaps))
+    if (oracle := facts.linear_oracle) is None:
         if None not in (horizon, steps):
             raise ValueError("On a nonlinear env horizon and steps mean the same. Give one.")
         keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
         return _paired_gap(facts, task, policy, Plan(keys, episode_length(facts, horizon or steps), facts.gamma))
-    gap = _linear_gap(facts, facts.oracle, policy, episodes, seed, horizon, steps)
-    return replace(gap, against="bound") if facts.history is None and task.plant.sees_state else gap
+    gap = _linear_gap(facts, oracle, policy, episodes, seed, horizon, steps)
+    hindered = task.truth.saturates or (facts.history is None and task.plant.sees_state)
+    return replace(gap, against="bound" if hindered and oracle.against == "optimum" else oracle.against)
 
 
 def has_gap(env: Any) -> bool:
@@ -108,8 +117,8 @@ def has_gap(env: Any) -> bool:
     if facts.task is None or not (facts.is_linear or facts.own_rewards):
         return False
     try:
-        if facts.oracle is not None:
-            return facts.oracle.optimal_cost() > 0
+        if facts.linear_oracle is not None:
+            return facts.linear_oracle.optimal_cost() > 0
         return bool(reference_costs(facts.task, Plan(episode_keys(0, range(16)), episode_length(facts, None)))[0].any())
     except (NoOptimumError, NoReferenceError):
         return False
@@ -125,21 +134,41 @@ def episode_return(env: Any, policy: Any, episodes: int = 256) -> float:
 
 def _paired_gap(facts: Description, task: Task, policy: Any, plan: Plan) -> Gap:
     """Compare a policy with the reference, episode by episode."""
-    if isinstance(policy, NetworkPolicy) and len(policy.weights) > 1 and not policy.by_time:
-        gaps = [_paired_gap(facts, task, replace(policy, weights=row[None]), plan) for row in policy.weights]
-        each: Any = {name: np.array([getattr(gap, name) for gap in gaps]) for name in ("gap", "stderr", "stable")}
-        return replace(gaps[0], **each)
     out = run_inner(facts, policy, plan)
     reference, is_optimum = reference_costs(task, replace(plan, horizon=out.steps))
     sees_all = task.plant.sees_state and facts.history is not None and not task.dynamics.ranges
     against = "best known" if not is_optimum else "optimum" if sees_all else "bound"
+    return replace(_excess(out, reference), against=against)
+
+
+def _excess(out: Inner, reference: Array) -> Gap:
+    """Return the gap of some episodes, given what the reference cost on each."""
     least = float(reference.mean())
     if least == 0:
         raise ValueError("The reference's cost is 0, so no gap relative to it exists. Compare the costs themselves.")
     if out.diverged.any():
-        return Gap(math.inf, 0.0, False, True, False, against)
+        return Gap(math.inf, 0.0, False, True, False)
     stderr = standard_error(out.cost - out.cost.mean() / least * reference) / abs(least)
-    return Gap(float(out.cost.mean() - least) / abs(least), stderr, False, True, True, against)
+    return Gap(float(out.cost.mean() - least) / abs(least), stderr, False, True, True)
+
+
+def _gap_of_costs(facts: Description, oracle: Oracle, policy: Any, plan: Plan) -> Gap:
+    """Compare with the best known controller's own episodes, without limits. It is for problems that have no regret."""
+    assert facts.task is not None
+    free = bare_env(Task(oracle.plant, replace(facts.task.truth, saturates=False)), plan.horizon)
+    best = runnable(oracle.optimum().K, free)
+    plan = replace(plan, gamma=facts.gamma, x0=np.zeros(oracle.plant.states) if facts.criterion == "average" else None)
+
+    def over(steps: int) -> Gap:
+        out = run_inner(facts, policy, replace(plan, horizon=steps))
+        return _excess(out, run_episodes(free, best, replace(plan, horizon=out.steps)).cost)
+
+    whole = over(plan.horizon)
+    if oracle.plant.horizon or not whole.stable:
+        return whole
+    half = over(plan.horizon // 2)
+    settled = abs(whole.gap - half.gap) <= NEGLIGIBLE * abs(whole.gap) + SIGMAS * whole.stderr + 1e-6
+    return replace(whole, settled=settled, stable=settled or 1 + whole.gap <= STEADY_GROWTH * (1 + half.gap))
 
 
 def _linear_gap(
@@ -153,19 +182,29 @@ def _linear_gap(
 ) -> Gap:
     if not oracle.optimal_cost(horizon) > 0:
         raise ValueError("The optimal cost is 0, so no gap relative to it exists. Compare C_K itself.")
-    if (feedback := exact_form(policy, facts)) is not None:
+    feedback = exact_form(policy, facts)
+    masked = feedback is not None and facts.mask is not None
+    if feedback and masked and (len(feedback.start) or np.any(feedback.gain * ~oracle.free_entries(feedback))):
+        raise ValueError("The env's mask rules out this controller: it has memory, or an entry where that is False.")
+    if feedback is not None and facts.oracle:
         return _from_oracle(oracle, feedback, horizon)
     if horizon is not None:
-        raise ValueError("horizon= is for linear controllers. To sample for longer or shorter, give steps=.")
-    if facts.task and facts.task.truth.regret is None:
-        oracle.optimum()  # It says why there is no best action to measure from.
+        raise ValueError(
+            "horizon= is for linear controllers, without clipping. To sample for longer or shorter, give steps=."
+        )
+    has_regret = facts.task is not None and facts.task.truth.regret is not None
+    if not has_regret:
+        oracle.optimum()  # It says why there is no best action to measure from, if there is none.
     free = steps is None and facts.bare
     length = episode_length(facts, max(facts.time_limit or 100, _steps_needed(oracle)) if free else steps)
     keys = episode_keys(checked_seed(seed), np.arange(checks.count("episodes", episodes, 2)))
     may_be_linear = steps is None and facts.unchanged and facts.history and not isinstance(policy, NetworkPolicy)
-    watch = LinearityWatch() if may_be_linear else None
-    plan = Plan(keys, checks.count("The number of steps", length, 4), regret=True, watch=watch)
-    gap = _sample_until_settled(facts, policy, plan, MOST_STEPS if free else length)
+    watch = LinearityWatch() if may_be_linear and facts.oracle else None
+    plan = Plan(keys, checks.count("The number of steps", length, 4 if has_regret else 1), watch=watch)
+    if has_regret:
+        gap = _sample_until_settled(facts, policy, replace(plan, regret=True), MOST_STEPS if free else length)
+    else:
+        gap = _gap_of_costs(facts, oracle, policy, plan)
     if watch is not None and watch.agrees and watch.fit is not None:
         return replace(_from_oracle(oracle, Feedback(watch.fit, facts.history or 1), None), exact=False)
     return gap
@@ -173,16 +212,20 @@ def _linear_gap(
 
 def _from_oracle(oracle: Oracle, feedback: Feedback, horizon: int | None) -> Gap:
     result = oracle.evaluate(feedback, horizon=horizon)
-    return Gap(np.maximum(result.C_K / oracle.optimal_cost(horizon) - 1, 0.0), 0.0, True, True, result.stable)
+    least = 0.0 if oracle.against == "optimum" else -math.inf  # Only round-off beats an optimum.
+    return Gap(np.maximum(result.C_K / oracle.optimal_cost(horizon) - 1, least), 0.0, True, True, result.stable)
 
 
 def _steps_needed(oracle: Oracle) -> int:
     """Return how long it takes for the discount, or the memory of the optimal loop and its filter, to fade."""
     plant = oracle.plant
-    if plant.criterion == "total":
+    if plant.horizon or (plant.criterion == "total" and oracle.against == "optimum"):
         return 0
     rate = plant.gamma if plant.criterion == "discounted" else max(abs(oracle.optimal_poles[0]), FADED)
-    return min(math.ceil(math.log(FADED) / math.log(rate)), MOST_STEPS)
+    slack = (
+        1 if oracle.against == "optimum" or plant.gamma < 1 else LONGER
+    )  # A sampled cost is never run again for longer.
+    return min(slack * math.ceil(math.log(FADED) / math.log(rate)), MOST_STEPS)
 
 
 def _sample_until_settled(facts: Description, policy: Any, plan: Plan, longest: int) -> Gap:
@@ -198,18 +241,23 @@ def _sample_until_settled(facts: Description, policy: Any, plan: Plan, longest: 
     return replace(first, stable=gap.stable) if total and not gap.settled and gap.stable else gap
 
 
+def _oracle(facts: Description) -> Oracle:
+    assert facts.linear_oracle is not None
+    return facts.linear_oracle
+
+
 def _memory(facts: Description, policy: Any, plan: Plan) -> float:
     """Return the time constant of the gain that fits the policy. A slow mode can hide behind a fast one's regret."""
     if not facts.shows_state or facts.gamma < 1:
         return 0.0
     K = plan.watch.fit if isinstance(plan.watch, LinearityWatch) else fitted_gain(facts.env, policy)
-    radius = 0.0 if K is None else abs(facts.require_oracle("optimality_gap").poles(K)[0])
+    radius = 0.0 if K is None else abs(_oracle(facts).poles(K)[0])
     return 1 / (1 - radius) if radius < 1 else math.inf
 
 
 def _sample(facts: Description, policy: Any, plan: Plan) -> tuple[Gap, bool]:
     """Return the gap of a plan's episodes, and whether longer ones would tell more."""
-    oracle = facts.require_oracle("optimality_gap")
+    oracle = _oracle(facts)
     plant, infinite = oracle.plant, Gap(math.inf, 0.0, False, True, False)
     average = plant.criterion == "average"
     out = run_inner(facts, policy, replace(plan, keys=plan.keys[:32]) if average else plan)

@@ -40,7 +40,7 @@ def run_inner(facts: Description, policy: Any, plan: Plan) -> Inner:
         out = run_episodes(facts, policy, plan)
     if facts.task.simulated - before != out.steps:
         raise ValueError("A wrapper of this vector env repeats or skips steps. Wrap a single env in that way instead.")
-    ended = out.terminated & (facts.task.dynamics.terminates is not None)
+    ended = out.terminated & facts.task.dynamics.may_terminate
     return Inner(out.cost, out.regrets, out.diverged, _steps(out.lengths, ended, plan))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..oracles.controllers import DynamicController
+from ..oracles.controllers import is_dynamic
 from ..rollouts.actors import is_module
 from ..rollouts.describe import Description
 from ..rollouts.network_policy import NetworkPolicy
@@ -131,7 +131,7 @@ def objective_of(
     compiled = runnable(policy, facts)
     if not isinstance(compiled, NetworkPolicy) or (len(compiled.weights) > 1 and not compiled.by_time):
         raise ValueError("policy must be one gain, controller, agent or torch module, or a function with parameters=.")
-    sign = -1 if is_controller(policy) and not isinstance(policy, DynamicController) else 1
+    sign = -1 if is_controller(policy) and not is_dynamic(policy) else 1
     own = compiled.weights
     shaped = compiled.network.layers(own)[0] if is_controller(policy) else own
 

@@ -141,10 +141,10 @@ def reference_controller(env: Any) -> Any:
     """
     facts = describe(env)
     task = our_task(facts, "reference_controller")
-    if facts.oracle is None:
+    if (oracle := facts.linear_oracle) is None:
         return _reference(task, facts.time_limit or task.plant.usual_steps).controller
-    limit_acts = not facts.oracle.has_optimum and facts.oracle.plant.sees_state
-    return facts.oracle.limit.K if limit_acts else facts.oracle.nearby.optimum().K
+    limit_acts = oracle.against == "optimum" and not oracle.has_optimum and oracle.plant.sees_state
+    return oracle.limit.K if limit_acts else oracle.nearby.optimum().K
 
 
 def reference_costs(task: Task, plan: Plan) -> tuple[Array, bool]:

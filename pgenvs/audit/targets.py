@@ -11,7 +11,7 @@ import numpy as np
 from .. import checks
 from ..checks import Array
 from ..kernels.noise import episode_keys
-from ..oracles.controllers import DynamicController, Feedback
+from ..oracles.controllers import Feedback, is_dynamic
 from ..oracles.oracle import Oracle
 from ..rollouts.describe import Description
 from ..rollouts.plan import Plan
@@ -97,7 +97,7 @@ def true_gradient(facts: Description, policy: Any, target: Target) -> TrueGradie
     if feedback is None or facts.oracle is None:
         truth = _sampled(facts, policy, target, FIRST_EPISODES)
     else:
-        truth = _exact(facts, facts.oracle, feedback, -1 if isinstance(policy, DynamicController) else 1, target)
+        truth = _exact(facts, facts.oracle, feedback, -1 if is_dynamic(policy) else 1, target)
     if not truth.grad.any():
         raise ValueError("The gradient at K is zero, so no bias relative to it exists. Audit away from the optimum.")
     return truth

@@ -11,8 +11,8 @@ from ..kernels.arrays import aligned_zeros, clip
 from ..kernels.intrinsics import FLAT, ROWS, call, copy, unpack
 from ..kernels.jit import helper, kernel, routine
 from ..kernels.threads import split
-from .lanes import lanes_of
-from .layouts import DIVERGED, RUNNING, Backward, Program
+from .lanes import final_slope, lanes_of
+from .layouts import DIVERGED, RUNNING, TERMINATED, Backward, Program
 from .task import Task
 
 
@@ -43,6 +43,11 @@ def step_back(
     for r in range(len(program.action_low)):
         for i in range(width):
             applied[r, i] = clip(u[r, i], program.action_low[r], program.action_high[r])
+    for i in range(width if program.last_step else 0):
+        for r in range(n if v.status[i] == RUNNING and later[i] == TERMINATED else 0):
+            bars[r, i] += (
+                2 * bars[n, i] * final_slope(program.final_weights, v.p, lanes_of(packed, after, after).x, r, i)
+            )
     call(function.address, function.data, v.p, v.x, applied, v.z, out, bars)
     for r in range(n):
         for i in range(width):

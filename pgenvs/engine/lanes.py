@@ -129,6 +129,15 @@ def _diverge_beyond(bounds: Array, X: Array, status: Array) -> None:
             status[i] = status[i] if abs(X[r, i]) <= bound else max(status[i], DIVERGED)
 
 
+@inline
+def final_slope(weights: Array, p: Array, x: Array, row: int, lane: int) -> float:
+    """Return one entry of weight·x, for the final weight of a lane's plant."""
+    first, total = ((int(p[0, lane]) if len(p) else 0) * len(x) + row) * len(x), 0.0
+    for column in range(len(x)):
+        total += weights[first + column] * x[column, lane]
+    return total
+
+
 @routine(FLAT, ROWS, ROWS, types.int64)
 def advance(packed: Array, block: Array, spare: Array, regret: bool) -> int:
     """Apply v.u, and leave the cost in v.out[states]. Only running lanes move."""
@@ -158,6 +167,11 @@ def advance(packed: Array, block: Array, spare: Array, regret: bool) -> int:
     for i in range(width if regret else 0):
         found = v.regret[0, i]
         v.regret[0, i] = found if v.status[i] == RUNNING else v.out[n, i]
+    for i in range(width if program.last_step else 0):
+        if v.steps[i] == program.last_step and v.status[i] == RUNNING:
+            v.status[i] = TERMINATED
+            for r in range(n):
+                v.out[n, i] += v.x[r, i] * final_slope(program.final_weights, v.p, v.x, r, i)
     if program.terminates.address:
         if _has_gaps(program.terminates, v, v.out):
             failure = _ask_python(packed, block, spare, program.terminates.in_python, v.out[:1], True)

@@ -74,6 +74,7 @@ class Program(NamedTuple):
         noise_pairs: Which pairs of rows of z need drawing.
         action_low, action_high: Actions are clipped to these, unless they are empty.
         action_bound, state_bound: Beyond ± these a lane has diverged, and pays `penalty`.
+        last_step, final_weights, termination_cost: See `Dynamics`.
     """
 
     rows: Rows
@@ -95,4 +96,6 @@ class Program(NamedTuple):
     action_bound: Array
     state_bound: Array
     penalty: float
+    last_step: int
+    final_weights: Array
     termination_cost: float

@@ -193,7 +193,8 @@ class Simulator:
 
     def moment(self, states: Array | None = None) -> Moment:
         """Return what sensors need to know of each lane. Giving the states saves gathering them."""
-        return Moment(self._by_lane(self.task.rows.x) if states is None else states, self.parameters, *self.clock())
+        states = self._by_lane(self.task.rows.x) if states is None else states
+        return Moment(states, np.asarray(self.parameters, float), *self.clock())
 
     def restart(self, keys: Array | None = None, mask: Array | None = None, x0: Any = None) -> Array:
         """Begin new episodes, and return the flat results that `report` splits."""
@@ -202,7 +203,8 @@ class Simulator:
         if status := restart(self.task.program, self.blocks, self.lanes, *chosen, starts, out):
             self.fail(status)
         if self.parameters.size:
-            self.parameters = self._by_lane(self.task.rows.p)
+            drawn = self._by_lane(self.task.rows.p)
+            self.parameters = drawn.astype(int) if self.task.dynamics.whole_parameters else drawn
         if self.keeps_transitions:
             self._keep(out, False)
         return out

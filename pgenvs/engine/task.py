@@ -1,6 +1,7 @@
 """A plant with what is known about it, laid out for the engine."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class Task:
     def dynamics(self) -> Dynamics:
         """The plant's compiled form."""
         dynamics: Dynamics = self.plant.dynamics
-        return dynamics
+        return replace(dynamics, box=self.truth.scales.box, clips=True) if self.truth.saturates else dynamics
 
     @functools.cached_property
     def program(self) -> Array:
@@ -81,6 +82,8 @@ class Task:
             action_bound=scales.action_bound,
             state_bound=scales.state_bound,
             penalty=scales.penalty,
+            last_step=d.last_step,
+            final_weights=d.final_weights,
             termination_cost=d.termination_cost,
         )
         return pack(program)

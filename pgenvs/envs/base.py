@@ -11,7 +11,6 @@ from ..engine.simulator import Simulator
 from ..engine.task import Task
 from ..kernels.noise import checked_seed
 from ..oracles.oracle import Oracle
-from ..plants.linear import LinearPlant
 from ..sensors.viewer import FRAMES_PER_SECOND, Viewer
 from .info import OracleInfo
 from .problems import make_task
@@ -41,12 +40,14 @@ class EnvBase:
         self.simulator = Simulator(self.task, lanes or 1, regret=mode != "off")
         self.viewer = Viewer(self.task.truth.picture)
         self.render_mode = render_mode
+        mask = self.plant.mask if self.task.truth.is_linear else None
         # What agents must know, in a form that passes through every wrapper and vector env.
         self.metadata = METADATA | {
             "gamma": self.plant.gamma,
             "criterion": self.task.truth.criterion,
             "unbounded_actions": not self.task.dynamics.clips,
             "partial_sensors": not self.plant.sees_state,
+            "mask": None if mask is None else mask.tolist(),
         }
         self._drawn = tuple(self.task.dynamics.ranges)
         self._keyed_from: np.random.Generator | None = None
@@ -59,8 +60,8 @@ class EnvBase:
     @property
     def oracle(self) -> Oracle:
         """The exact oracle of a linear plant."""
-        if not self.task.truth.is_linear:
-            raise AttributeError("Only linear envs have an exact oracle. Smooth ones have local_oracle.")
+        if not self.task.truth.is_exact:
+            raise AttributeError("Only linear envs that do not clip have an exact oracle. Others have local_oracle.")
         return self.local_oracle
 
     @property
@@ -71,7 +72,7 @@ class EnvBase:
         return self.task.truth.oracle
 
     @property
-    def linearisation(self) -> LinearPlant:
+    def linearisation(self) -> Any:
         """The plant of `local_oracle`."""
         return self.local_oracle.plant
 

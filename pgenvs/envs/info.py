@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..oracles.controllers import CONTROLLERS, DynamicController, HistoryController, TimeVaryingGain, as_feedback
+from ..oracles.controllers import (
+    CONTROLLERS,
+    DynamicController,
+    HistoryController,
+    TimeVaryingGain,
+    as_feedback,
+    from_system,
+)
 from ..oracles.riccati import NoOptimumError
 from ..oracles.truth import Truth
 
@@ -14,6 +21,8 @@ from ..oracles.truth import Truth
 _STEP_SIZE_LIMIT = 32
 # Above so many, a history is not solved for until the user gives a gain on it.
 _UNASKED_LIMIT = 256
+# Where one evaluation takes more nanoseconds than this, `gym.make` does not wait for a search to give C_opt.
+_SEARCH_LIMIT = 4e5
 OPTIONS = ("K", "action_std", "horizon")
 
 
@@ -56,7 +65,7 @@ class OracleInfo:
         oracle, settings = self._truth.oracle, self.settings | changes
         if oracle is None:
             raise ValueError("This env has no oracle, so it takes no K, action_std or horizon.")
-        plant, K = oracle.plant, settings["K"]
+        plant, K = oracle.plant, from_system(settings["K"], oracle.plant.dt)
         if isinstance(K, TimeVaryingGain):
             raise ValueError("info describes a fixed gain. Give a TimeVaryingGain to oracle.evaluate or rollout.")
         if K is None:
@@ -72,9 +81,11 @@ class OracleInfo:
             dynamic = isinstance(K, DynamicController)
             values = {"K": -gain if dynamic else gain, "P_K": r.P_K, "Sigma_K": r.Sigma_K, "C_K": r.C_K}
             values |= {"grad_C": r.grad_C.block if dynamic else r.grad_C, "stable": np.array(r.stable)}
-            with contextlib.suppress(NoOptimumError):  # Not even the infimum is known.
-                values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
-            prefix = "" if self._truth.is_linear else "local_"
+            values |= {} if r.C_each is None else {"C_worst": r.C_worst}
+            if oracle.against == "optimum" or oracle.nanoseconds <= _SEARCH_LIMIT:
+                with contextlib.suppress(NoOptimumError):  # Not even the infimum is known.
+                    values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
+            prefix = "" if self._truth.is_exact else "local_"
             self.values = {prefix + key: value for key, value in values.items()}
             if self._truth.equivalent is not None:
                 least = self._truth.equivalent.optimal_cost(settings["horizon"] or self._usual_steps)

@@ -57,15 +57,17 @@ def _nonlinear_task(name: str, kind: Any, options: dict[str, Any]) -> Task:
 
 def _linear_task(sensors: bool, options: dict[str, Any]) -> Task:
     if "randomise" in options:
-        raise ValueError("randomise is for the nonlinear envs. A linear plant has no named parameters to draw.")
+        raise ValueError("randomise is for the nonlinear envs. Here, give a list of plants as plant=.")
     if not sensors and (given := [name for name in "CVS" if options.get(name) is not None]):
         hint = ", or N= for the cost's cross weight" if given == ["S"] else ""
         raise ValueError(f"LQR-v0 shows the whole state, so it takes no {given[0]}. Use pgenvs/LQG-v0{hint}.")
     if all(options.get(name) is None for name in ("plant", "A", "B", "num", "den")):
         options["plant"] = "noisy-carts" if sensors else "two-carts"
-    bound = options.pop("action_bound", None)
+    bound, clip = options.pop("action_bound", None), options.pop("clip", False)
+    if not isinstance(clip, bool):
+        raise ValueError(f"clip must be True or False; got {clip!r:.60}. The limits are action_bound=.")
     plant = load_plant(sensors=sensors, **options)
     box = None if bound is None else checks.vector("action_bound", bound, plant.inputs)
     if box is not None and not 0 < box.min() <= box.max() < 1e30:
         raise ValueError(f"action_bound must be above 0 and below 1e30; got {bound}.")
-    return Task(plant, linear_truth(plant, box))
+    return Task(plant, linear_truth(plant, box, clip))

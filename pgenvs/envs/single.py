@@ -30,7 +30,7 @@ class PlantEnv(EnvBase, gym.Env[Array, Array]):
         problem: The name in the id, such as "LQR", or a subclass of `NonlinearPlant`.
         render_mode: "rgb_array" or "human".
         options: `K` (the gain that `info` describes), `oracle` ("step", "reset" or "off": when its keys are
-            in `info`), and the plant's arguments. Linear envs also take `plant`, `dt` and `action_bound`.
+            in `info`), and the plant's arguments. Linear envs take what `load_plant` does, `action_bound` and `clip`.
     """
 
     metadata = METADATA

@@ -65,7 +65,7 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.final: Moment
         self._everywhere = np.ones(self.num_envs, bool)
-        self._terminates = self.task.dynamics.terminates is not None
+        self._terminates = self.task.dynamics.may_terminate
         self.finished: Array | None = None
         self._calm = 0  # How many steps can be taken before some lane is truncated.
 

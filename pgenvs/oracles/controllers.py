@@ -1,5 +1,6 @@
 """Linear controllers. Each is static output feedback on an augmented plant."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from .. import checks
 from ..checks import Array
 from ..plants.base import MAX_STATES
 from ..plants.linear import LinearPlant
+from ..plants.sources import is_system
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -86,6 +88,27 @@ class Feedback(NamedTuple):
     by_time: bool = False
 
 
+def is_dynamic(controller: Any) -> bool:
+    """Say whether a controller is given as a system from y to u, and so without the minus of u = −Ky."""
+    return isinstance(controller, DynamicController) or is_system(controller)
+
+
+def from_system(controller: Any, dt: float | None) -> Any:
+    """Return a model from y to u as a `DynamicController` for a plant with this dt, and anything else as it is."""
+    if not is_system(controller):
+        return controller
+    model, own = controller if hasattr(controller, "A") else controller.to_ss(), controller.dt
+    if np.size(model.A):
+        if own == 0 or (own is None and type(model).__module__.startswith("scipy")):
+            raise ValueError(
+                f"This controller is continuous-time. Sample it first: control.c2d(controller, {dt or 'dt'})."
+            )
+        if dt and own is not None and own is not True and not math.isclose(own, dt, rel_tol=1e-6):
+            raise ValueError(f"This controller is sampled every {own:g}, and the plant every {dt:g}.")
+    block = checks.real_array("The controller", np.block([[model.D, model.C], [model.B, model.A]]))
+    return DynamicController.from_block(block, len(model.A))
+
+
 def as_feedback(controller: Any, inputs: int, outputs: int) -> Feedback:
     """Check a controller against a plant's sizes."""
     why = "one row per input"
@@ -120,6 +143,11 @@ class System(NamedTuple):
     V: Array
     S: Array
     M0: Array
+
+
+def without(states: Any, M: Array) -> Array:
+    """Return square matrices (..., n, n) less the rows and columns of some states."""
+    return np.delete(np.delete(M, states, -1), states, -2) if len(states) else M
 
 
 def augment(plant: LinearPlant, history: int = 1, start: Array = Feedback._field_defaults["start"]) -> System:

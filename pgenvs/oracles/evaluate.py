@@ -10,7 +10,7 @@ from ..checks import Array
 from ..kernels.jit import unchecked
 from ..kernels.threads import split
 from . import lyapunov, sums
-from .controllers import System
+from .controllers import System, without
 from .equations import close_loop
 from .lyapunov import DOUBTFUL, INFINITE, SOLVED
 from .sums import COST, FINITE, SCALARS, SCALED, SOURCE, STABLE, STAGE, Work
@@ -26,17 +26,26 @@ class Sums(NamedTuple):
 
 
 class Evaluator:
-    """Evaluates static gains on one system. It is safe to share between threads."""
+    """Evaluates static gains on one system. It is safe to share between threads.
 
-    def __init__(self, system: System, gamma: float) -> None:
-        self.system, self.gamma = system, gamma
+    Attributes:
+        final: The weight of the state in which an episode ends.
+        signals: The states that stability is not about.
+    """
+
+    def __init__(self, system: System, gamma: float, final: Any = 0.0, signals: Any = ()) -> None:
+        self.system, self.gamma, self.final, self.signals = system, gamma, final, list(signals)
         self._n, self._m = system.B.shape
-        self._nanoseconds = 3000 + self._n**3 / 2
+        self.nanoseconds = 3000 + self._n**3 / 2
         self._local = threading.local()
         self._compiled: Callable[..., int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Evaluator, (self.system, self.gamma)
+        return Evaluator, (self.system, self.gamma, self.final, self.signals)
+
+    def complex(self) -> "Evaluator":
+        """Return the one that takes complex gains."""
+        return Evaluator(System(*(M.astype(complex) for M in self.system)), self.gamma, self.final, self.signals)
 
     @property
     def _work(self) -> Work:
@@ -45,7 +54,8 @@ class Evaluator:
         work: Work = self._local.work
         return work
 
-    def _empty(self, gains: Array) -> Sums:
+    def empty(self, gains: Array) -> Sums:
+        """Return zeros for the results of these gains."""
         count, dtype = len(gains), gains.dtype
         square = (count, self._n, self._n)
         return Sums(
@@ -64,8 +74,8 @@ class Evaluator:
     def stationary(self, gains: Array, std: Array, h: float) -> Sums:
         """Evaluate gains (count, m, p) over an infinite horizon, with noise of total weight h."""
         gains = np.ascontiguousarray(gains, self.system.A.dtype)
-        out, count = self._empty(gains), len(gains)
-        nanoseconds = count * self._nanoseconds
+        out, count = self.empty(gains), len(gains)
+        nanoseconds = count * self.nanoseconds
         if split(self._stationary, count, nanoseconds, gains, std, h, False, out, blas=self._n > 48) != SOLVED:
             for g in np.flatnonzero(out.scalars[:, FINITE] == DOUBTFUL).tolist():
                 self._stationary(g, g + 1, gains, std, h, True, out)  # Leaves this gain's equations in `work`.
@@ -76,7 +86,7 @@ class Evaluator:
                 else:
                     out.P[g], out.Sigma[g] = solved
                     self._stationary(g, g + 1, gains, std, h, True, out)
-            _mark_infinite(out)
+            mark_infinite(out)
             self._settle_stability(gains, out)
         return out
 
@@ -84,13 +94,17 @@ class Evaluator:
         BPs = np.empty((horizon, self._m, self._n), gains.dtype)
         return sums.finite(first, last, self.system, gains, std, self.gamma, self._work, BPs, *out)
 
-    def finite(self, schedules: Array, std: Array, horizon: int, final: Array | float = 0.0) -> Sums:
-        """Evaluate schedules (count, length, m, p) over `horizon` steps, after which the value is `final`."""
-        out, count = self._empty(schedules), len(schedules)
+    def finite(self, schedules: Array, std: Array, horizon: int, ends: bool = False) -> Sums:
+        """Evaluate schedules (count, length, m, p) over `horizon` steps, with the final cost if the episode `ends`."""
+        return self._before(schedules, std, horizon, self.final if ends else 0.0)
+
+    def _before(self, schedules: Array, std: Array, horizon: int, final: Array | float) -> Sums:
+        """Evaluate the steps before a state whose value is xᵀ·final·x, and add that."""
+        out, count = self.empty(schedules), len(schedules)
         out.P[...] = final
-        nanoseconds = count * horizon * self._nanoseconds / 5
-        if split(self._finite, count, nanoseconds, schedules, std, horizon, out, blas=self._n > 48) == DOUBTFUL:
-            _mark_infinite(out)
+        nanoseconds = count * horizon * self.nanoseconds / 5
+        if split(self._finite, count, nanoseconds, schedules, std, horizon, out, blas=self._n > 48) != SOLVED:
+            mark_infinite(out)
             self._settle_stability(schedules[:, min(horizon, schedules.shape[1]) - 1], out)
         self._check_cancellation(out)
         return out
@@ -101,10 +115,11 @@ class Evaluator:
         steps = len(gains) - 1
         forgets_start = self.gamma == 1 and h > 0
         if steps and not forgets_start and tail.scalars[0, FINITE] == SOLVED:
-            head = self.finite(gains[None], std, steps, tail.P)
+            head = self._before(gains[None], std, steps, tail.P)
             weight = self.gamma**steps
             later = self.system._replace(M0=self._work.square[SOURCE].copy())
-            tail = Evaluator(later, self.gamma).stationary(gains[-1:], std, h * weight)
+            head.scalars[0, COST] -= np.sum(tail.P * later.M0)
+            tail = Evaluator(later, self.gamma, signals=self.signals).stationary(gains[-1:], std, h * weight)
             head.grad[0, -1] = tail.grad[0]
             tail.scalars[0, COST] += head.scalars[0, COST]
             tail.scalars[0, SCALARS:] += head.scalars[0, SCALARS:]
@@ -127,12 +142,14 @@ class Evaluator:
                 )
 
     def _settle_stability(self, gains: Array, out: Sums) -> None:
-        for g in np.flatnonzero(out.scalars[:, STABLE] == DOUBTFUL):
+        statuses = out.scalars[:, STABLE]
+        for g in np.flatnonzero(statuses != SOLVED if self.signals else statuses == DOUBTFUL):
             with np.errstate(over="ignore", invalid="ignore"):
                 loop = close_loop(self.system, gains[g] @ self.system.C)[0].real
-            out.scalars[g, STABLE] = SOLVED if lyapunov.is_stable(loop) else INFINITE
+            out.scalars[g, STABLE] = SOLVED if lyapunov.is_stable(without(self.signals, loop)) else INFINITE
 
 
-def _mark_infinite(out: Sums) -> None:
+def mark_infinite(out: Sums) -> None:
+    """Fill the results with inf where the cost is infinite."""
     g = out.scalars[:, FINITE] != SOLVED
     out.P[g] = out.Sigma[g] = out.grad[g] = out.scalars[g, COST] = out.scalars[g, SCALARS:] = np.inf

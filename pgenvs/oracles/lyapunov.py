@@ -20,6 +20,8 @@ SOLVED, INFINITE, DOUBTFUL = 0, 1, 2
 _EPS = float(np.finfo(float).eps)
 # An answer must keep this relative accuracy when L changes by round-off.
 _LEAST_ACCURACY = 1e-4
+# Only a state below this share of the largest can be excused that accuracy.
+_SMALL_STATE = 1e-2
 # Up to this many states, checks that get no help from BLAS are cheap enough to run always.
 SMALL = 64
 
@@ -165,8 +167,11 @@ def is_stable(L: Array) -> bool:
     return bool(np.isfinite(L).all()) and _inside(_nudged(L))
 
 
-def _relative(change: Array, X: Array) -> float:
+def _relative(change: Array, X: Array, L: Array) -> float:
+    """Return the largest change in X = M + LXLᵀ, in each entry's own units."""
     scale = np.sqrt(np.abs(np.diag(X)) + 1e-14 * np.abs(X).max() + 1e-300)
+    for _ in range(2):  # A state whose terms cancel, as a speed's do at a set-point, has only the accuracy of those.
+        scale = np.maximum(scale, np.minimum(np.abs(L) @ scale, _SMALL_STATE * scale.max()))
     return float(np.abs(change / np.outer(scale, scale)).max())
 
 
@@ -181,8 +186,8 @@ def by_schur(L: Array, Q: Array, M: Array) -> tuple[Array, Array] | None:
     form, neighbour = forms[:2]
     P, Sigma = form.solve(Q.real, transposed=True), form.solve(M.real, transposed=False)
     change = max(
-        _relative(neighbour.solve(Q.real, transposed=True) - P, P),
-        _relative(neighbour.solve(M.real, transposed=False) - Sigma, Sigma),
+        _relative(neighbour.solve(Q.real, transposed=True) - P, P, L.T),
+        _relative(neighbour.solve(M.real, transposed=False) - Sigma, Sigma, L),
     )
     if not change < _LEAST_ACCURACY:
         raise PrecisionError(

@@ -1,6 +1,7 @@
 """The oracle: exact cost, gradient and optimum of a linear plant."""
 
 import functools
+import pickle
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,19 +9,35 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..plants.linear import LinearPlant
-from ..plants.sources import load_plant
-from . import kalman, riccati
-from .controllers import CONTROLLERS, DynamicController, Feedback, System, TimeVaryingGain, as_feedback, augment
+from ..plants.linear import MAX_HORIZON, LinearPlant
+from ..plants.plant_set import PlantSet
+from ..plants.shaping import LASTING_GAMMA
+from ..plants.sources import is_system, load_plant
+from . import kalman, mixed, riccati
+from .averaging import MeanEvaluator
+from .best_known import search_best
+from .controllers import (
+    CONTROLLERS,
+    DynamicController,
+    Feedback,
+    TimeVaryingGain,
+    as_feedback,
+    augment,
+    from_system,
+    is_dynamic,
+    without,
+)
 from .equations import close_loop, slopes
 from .evaluate import Evaluator, Sums
 from .lyapunov import SOLVED, PrecisionError
-from .riccati import Problem
+from .margins import Margins, worst_margins
+from .riccati import NoOptimumError, Problem
 from .sums import COST, SCALARS, STABLE
 from .values import Values, finite_values, stationary_values
 
-MAX_HORIZON = 1_000_000
 MAX_KRONECKER_STATES = 64
+# The mixed cost takes as long as a horizon of so many steps.
+_MIXED_ROUNDS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +52,11 @@ class Evaluation:
         C_K: Its cost.
         P_K: Its value matrix, at step 0 if there is a horizon.
         Sigma_K: The second moment of the state, summed as the criterion sums cost.
-        grad_C: The gradient of C_K, in the shape of K; for a `DynamicController`, another one.
+        grad_C: The gradient of C_K, in the shape of K; for a `DynamicController`, another one. It is 0 off a mask.
         grad_std: The gradient of C_K in each input's `action_std`.
         stable: Whether the closed loop's spectral radius is below 1.
-        criterion: "total", "discounted", "average" or "finite-horizon".
+        criterion: "total", "discounted", "average", "finite-horizon" or "mixed".
+        C_each: For a set of plants, each one's cost, along the last axis. The other figures are means over them.
     """
 
     K: Any
@@ -49,49 +67,91 @@ class Evaluation:
     grad_std: Array
     stable: Any
     criterion: str
+    C_each: Any = None
+
+    @property
+    def C_worst(self) -> Any:
+        """The cost on the worst plant."""
+        return self.C_K if self.C_each is None else self.C_each.max(axis=-1)
 
 
 class Oracle:
-    """Exact answers for a linear plant: a `LinearPlant`, or anything else that `load_plant` takes.
+    """Exact answers for a linear plant or a list of them: anything that `load_plant` takes.
 
     The methods share these options:
 
         horizon: Sum γᵗ·cost over steps 0..horizon−1, instead of using the plant's criterion.
         action_std: Standard deviation of Gaussian noise added to the action; one number or one per input.
         criterion: "average" asks for the cost per step on a total-cost plant.
+        hinf_bound: Use the mixed H2/H∞ cost of `mixed.py` instead.
+
+    Attributes:
+        against: What `optimum` gives: the "optimum", or with a mask or several plants the "best known" controller.
+        nanoseconds: A rough time for one evaluation.
     """
 
-    def __init__(self, plant: Any) -> None:
-        self.plant: LinearPlant = load_plant(plant)
+    def __init__(self, plant: Any, hinf_bound: float | None = None) -> None:
+        self.plant: Any = load_plant(plant)
+        self.hinf_bound = hinf_bound
+        self._several = isinstance(self.plant, PlantSet)
+        self.against = "best known" if self._several or self.plant.mask is not None else "optimum"
+        rounds = 5 if hinf_bound is None else _MIXED_ROUNDS
+        self.nanoseconds = len(self.plant.members) * (self.plant.horizon or rounds) * (600 + self.plant.states**3 / 10)
         self._shape = self.plant.inputs, self.plant.outputs
-        self._static = Evaluator(augment(self.plant), self.plant.gamma)
-        self._evaluators: dict[tuple[int, bytes], Evaluator] = {(1, b""): self._static}
+        self._mask, self._horizon = self.plant.mask, self.plant.horizon
+        self._evaluators: dict[tuple[int, bytes], Any] = {}
         self._optimal_costs: dict[int | None, float] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Oracle, (self.plant, self.hinf_bound)
+
+    def feedback(self, K: Any) -> Feedback:
+        """Check any linear controller against the plant."""
+        return as_feedback(K if type(K) is np.ndarray else from_system(K, self.plant.dt), *self._shape)
+
+    def free_entries(self, K: Feedback) -> Any:
+        """Return where a controller may be non-zero. A mask holds for each past measurement too."""
+        if self._mask is None:
+            return True
+        return np.pad(np.tile(self._mask, K.history), (0, len(K.start)), constant_values=True)
+
     def evaluate(
-        self, K: Any, *, horizon: int | None = None, action_std: Any = 0.0, criterion: str | None = None
+        self,
+        K: Any,
+        *,
+        horizon: int | None = None,
+        action_std: Any = 0.0,
+        criterion: str | None = None,
+        hinf_bound: float | None = None,
     ) -> Evaluation:
         """Evaluate u = −Ky for a gain (inputs, outputs) or a stack of gains, or evaluate a controller."""
-        feedback = as_feedback(K, *self._shape)
-        name, sums = self._sums(feedback, horizon, action_std, criterion)
+        feedback = self.feedback(K)
+        name, sums = self._sums(feedback, horizon, action_std, criterion, hinf_bound)
         gain, stds = feedback.gain, slice(SCALARS, SCALARS + self._shape[0])
         if gain.ndim > 2 and not feedback.by_time:
-            lead, scalars = gain.shape[:-2], sums.scalars
-            P, Sigma = (X.reshape(*lead, *X.shape[1:]) for X in sums[:2])
-            cost, stable = scalars[:, COST].reshape(lead), (scalars[:, STABLE] == SOLVED).reshape(lead)
-            grad, grad_std = sums.grad.reshape(gain.shape), scalars[:, stds].reshape(*lead, self._shape[0])
+            lead = gain.shape[:-2]
+            P, Sigma, scalars = (X.reshape(*lead, *X.shape[1:]) for X in (sums.P, sums.Sigma, sums.scalars))
+            cost, stable, grad_std = scalars[..., COST], scalars[..., STABLE] == SOLVED, scalars[..., stds]
         else:
-            P, Sigma, grad, scalars = sums.P[0], sums.Sigma[0], sums.grad.reshape(gain.shape), sums.scalars[0]
+            P, Sigma, scalars = sums.P[0], sums.Sigma[0], sums.scalars[0]
             cost, stable, grad_std = scalars[COST], scalars.item(STABLE) == SOLVED, scalars[stds]
-        plain = not isinstance(K, CONTROLLERS) and not isinstance(K, Feedback)
-        return Evaluation(gain if plain else K, cost, P, Sigma, _shaped_like(K, grad), grad_std, stable, name)
+        grad, each = sums.grad.reshape(gain.shape), scalars[..., -len(self.plant.members) :] if self._several else None
+        if type(K) is np.ndarray or not (isinstance(K, (*CONTROLLERS, Feedback)) or is_system(K)):
+            return Evaluation(gain, cost, P, Sigma, grad, grad_std, stable, name, each)
+        return Evaluation(K, cost, P, Sigma, _shaped_like(K, feedback, grad), grad_std, stable, name, each)
+
+    def _one_plant(self, what: str) -> LinearPlant:
+        if self._several:
+            raise ValueError(f"{what} is that of one plant. Ask pgenvs.Oracle of one of plant.members.")
+        plant: LinearPlant = self.plant
+        return plant
 
     def kronecker(self, K: Any) -> Array:
         """Return P_K of one gain in closed form: vec P = (I − γ·Lᵀ ⊗ Lᵀ)⁻¹·vec Q_K, with L = A − BKC.
 
         It takes states⁶ operations, so it is for learning and checking. `evaluate` gives the same in states³.
         """
-        plant = self.plant
+        plant = self._one_plant("The Kronecker form")
         if plant.states > MAX_KRONECKER_STATES:
             raise ValueError(
                 f"The Kronecker form is limited to {MAX_KRONECKER_STATES} states; got {plant.states}. Use evaluate."
@@ -101,19 +161,22 @@ class Oracle:
             return np.full(L.shape, np.inf)
         return np.linalg.solve(np.eye(L.size) - plant.gamma * np.kron(L.T, L.T), Q_K.ravel()).reshape(L.shape)
 
-    def optimum(self, horizon: int | None = None) -> Evaluation:
+    def optimum(self, horizon: int | None = None, *, hinf_bound: float | None = None) -> Evaluation:
         """Return the best causal controller and its evaluation.
 
         With the state in view, `.K` is a gain. Otherwise it is the Kalman filter with LQR: a
         `DynamicController` under the average criterion. With a horizon, or with a filter that has to
-        learn x₀, it is a `TimeVaryingGain`.
+        learn x₀, it is a `TimeVaryingGain`. With a mask or several plants, it is the best that a search finds.
         """
-        plant = self.plant
-        if horizon is None:
-            steps = [self.riccati]
-        else:
-            horizon = checks.count("horizon", horizon, 1, MAX_HORIZON)
-            steps = self.backwards(horizon)
+        if hinf_bound is not None:
+            return self._mixed_optimum(horizon, hinf_bound)
+        plant, horizon = self.plant, self._steps(horizon)
+        if self.against != "optimum":
+            shorter = {"horizon": horizon, "Qf": None}
+            return self.evaluate(
+                _best_known(plant if horizon == self._horizon else plant.replace(**shorter)), horizon=horizon
+            )
+        steps = [self.riccati] if horizon is None else self.backwards(horizon)
         K: Any
         if plant.sees_state:
             K = steps[0].K if horizon is None else TimeVaryingGain(np.stack([step.K for step in steps]))
@@ -130,12 +193,88 @@ class Oracle:
 
     def backwards(self, horizon: int) -> list[riccati.Solution]:
         """Return each step's K* and H of state feedback over a horizon, with the P of the step after it."""
-        return riccati.backwards(Problem.of_control(self.plant), self.plant.gamma, horizon)
+        plant = self._one_plant("The Riccati equation")
+        return riccati.backwards(Problem.of_control(plant), plant.gamma, horizon, plant.Qf * (horizon == plant.horizon))
+
+    def _steps(self, horizon: int | None) -> int | None:
+        """Return how many steps count: no more than the plant's own horizon."""
+        if horizon is None:
+            own: int | None = self._horizon
+            return own
+        return min(checks.count("horizon", horizon, 1, MAX_HORIZON), self._horizon or MAX_HORIZON)
+
+    # Robustness.
+
+    @functools.cached_property
+    def loop(self) -> "Oracle":
+        """The oracle of `LinearPlant.bare_loop`."""
+        return Oracle([each.bare_loop() for each in self.plant.members])
+
+    def bounded(self, hinf_bound: float) -> "Oracle":
+        """Return the oracle whose cost is the mixed one."""
+        if self.plant.signals or any(each.V.any() for each in self.plant.members):
+            raise ValueError(
+                "The mixed cost has no term for sensor noise, a reference or a disturbance signal. Leave those out, "
+                "or see margins for the norm alone."
+            )
+        return Oracle(self.loop.plant, checks.number("hinf_bound", hinf_bound, above=True))
+
+    def _systems(self, K: Any) -> tuple[list[Any], Array]:
+        feedback = self.feedback(K)
+        if feedback.gain.ndim > 2 and not feedback.by_time:
+            raise ValueError(f"K must be one controller; got a stack of shape {feedback.gain.shape}.")
+        systems = [augment(each, feedback.history, feedback.start) for each in self.loop.plant.members]
+        return systems, feedback.gain[-1] if feedback.by_time else feedback.gain
+
+    def margins(self, K: Any) -> Margins:
+        """Return the H∞ norm and the margins of a controller; in the end, if it varies with time."""
+        return worst_margins(*self._systems(K), self.plant.inputs)
+
+    def hinf_norm(self, K: Any) -> float:
+        """Return `margins(K).hinf_norm` alone."""
+        systems, gain = self._systems(K)
+        return max(mixed.hinf_norm(s, gain) for s in systems)
+
+    def least_hinf_norm(self) -> tuple[float, Array]:
+        """Return the least H∞ norm that any controller has, and a gain that has it. It needs the state in view."""
+        loop = self.loop
+        if loop.against != "optimum" or not loop.plant.sees_state:
+            raise ValueError("The least H∞ norm is known only for one plant, with no mask, and y = x.")
+        return mixed.least_norm(augment(loop.plant), loop.nearby.riccati.K)
+
+    def _mixed_optimum(self, horizon: int | None, bound: float) -> Evaluation:
+        oracle = self.bounded(bound)
+        if oracle.against != "optimum" or not oracle.plant.sees_state:
+            K = _best_known(oracle.plant, bound)
+        elif (K := mixed.best_gain(augment(oracle.plant), bound)) is None:
+            least = self.least_hinf_norm()[0]
+            if bound > least * (1 + 1e-6):
+                oracle.loop.optimum()  # It says what is amiss.
+            raise ValueError(f"hinf_bound={bound:g} cannot be met: the least H∞ norm of any controller is {least:.7g}.")
+        return self.evaluate(K, horizon=horizon, hinf_bound=bound)
+
+    # Related problems.
+
+    def eased(self, gamma: float) -> "Oracle":
+        """Return an oracle with at least this discount, on which any unstable mode has a cost."""
+        members = self.plant.members
+        return Oracle([p.replace(gamma=min(gamma, p.gamma), Sigma0=_full(p.Sigma0), Q=_full(p.Q)) for p in members])
+
+    def unconstrained(self, index: int = 0, sensors: bool = True) -> "Oracle":
+        """Return the oracle of one of the plants without its mask, and with its final cost spread over all time."""
+        plant = self.plant.members[index]
+        if plant.horizon:
+            gamma = min(plant.gamma, LASTING_GAMMA if plant.signals else 1)
+            plant = plant.replace(Q=plant.Q + plant.Qf / plant.horizon, Qf=None, horizon=None, gamma=gamma)
+        plant = plant if sensors else plant.with_full_state()
+        plant = plant if plant.mask is None else plant.replace(mask=None)
+        return self if plant is self.plant else Oracle(plant)
 
     def optimal_cost(self, horizon: int | None = None) -> float:
         """Return `optimum(horizon).C_K`, solved once. Without an optimum, return the infimum of stable loops."""
         if horizon not in self._optimal_costs:
-            cost = float(self.optimum(horizon).C_K if horizon is not None or self.has_optimum else self._infimum())
+            reached = horizon is not None or self.against != "optimum" or self.has_optimum
+            cost = float(self.optimum(horizon).C_K if reached else self._infimum())
             if not np.isfinite(cost):
                 raise PrecisionError(
                     "The optimal loop is unstable to within round-off. Add weight to Q, or noise to W."
@@ -147,8 +286,10 @@ class Oracle:
     def has_optimum(self) -> bool:
         """Whether some stable loop is the best. A mode on the unit circle with no cost, or no noise, rules that out."""
         try:
+            if self.against != "optimum" or self._horizon:
+                return self.optimum() is not None
             return self.riccati is not None and (self.plant.sees_state or self.kalman is not None)
-        except riccati.NoOptimumError:
+        except NoOptimumError:
             return False
 
     @functools.cached_property
@@ -160,7 +301,7 @@ class Oracle:
     def nearby(self) -> "Oracle":
         """This oracle, or without an optimum that of a plant with a little more weight and noise, which has one."""
         plant = self.plant
-        if self.has_optimum:
+        if self.against != "optimum" or self.has_optimum:
             return self
         noise = _definite(plant.W if plant.W.any() else plant.Sigma0) if plant.V.any() else plant.W
         return Oracle(plant.replace(Q=_definite(plant.Q), W=noise))
@@ -183,30 +324,37 @@ class Oracle:
 
     @functools.cached_property
     def riccati(self) -> riccati.Solution:
-        """P*, K* and H = R + γBᵀP*B of state feedback."""
-        return riccati.solve(Problem.of_control(self.plant), self.plant.gamma)
+        """P*, K* and H = R + γBᵀP*B of state feedback, with no mask and no end."""
+        return riccati.solve(Problem.of_control(self._one_plant("The Riccati equation")), self.plant.gamma)
 
     @functools.cached_property
     def kalman(self) -> kalman.KalmanFilter:
         """The Kalman filter that is optimal for the plant's criterion."""
-        average = self.plant.criterion == "average"
-        return kalman.steady_state(self.plant) if average else kalman.time_varying(self.plant, None)
+        plant = self._one_plant("A Kalman filter")
+        return kalman.steady_state(plant) if plant.criterion == "average" else kalman.time_varying(plant, plant.horizon)
 
     def stabilising_controller(self) -> Any:
         """Return a deliberately poor controller that stabilises: a gain, or else a `DynamicController`.
 
         It is optimal for a problem in which control is 10,000 times dearer.
         """
-        plant = self.plant
-        Q, R, W = _definite(plant.Q), 1e4 * _definite(plant.R), _definite(plant.W)
-        V = 0.0 if plant.sees_state else _definite(plant.V)
-        return Oracle(plant.replace(Q=Q, R=R, N=None, W=W, V=V, S=None, gamma=1.0)).optimum().K
+        poor = []
+        for plant in (self.loop if self.plant.signals else self).plant.members:
+            Q, R, W = _definite(plant.Q), 1e4 * _definite(plant.R), _definite(plant.W)
+            V = 0.0 if plant.sees_state else _definite(plant.V)
+            poor.append(plant.replace(Q=Q, R=R, N=None, W=W, V=V, S=None, gamma=1.0, horizon=None, Qf=None))
+        return Oracle(poor).optimum().K
 
     def poles(self, K: Any) -> Array:
-        """Return the eigenvalues of the closed loop, largest first; in the end, if K varies with time."""
-        feedback = as_feedback(K, *self._shape)
-        A, B, C = self._evaluator(feedback).system[:3]
-        poles = np.linalg.eigvals(A - B @ (feedback.gain[-1] if feedback.by_time else feedback.gain) @ C)
+        """Return the eigenvalues of the closed loop, largest first; in the end, if K varies with time.
+
+        They are those of every plant, and not those of a reference or a disturbance.
+        """
+        feedback = self.feedback(K)
+        evaluator, gain = self._evaluator(feedback), feedback.gain[-1] if feedback.by_time else feedback.gain
+        A, B, C = (evaluator.stack if self._several else evaluator.system)[:3]
+        loops = without(self.plant.signals, A - B @ gain[..., None, :, :] @ C)
+        poles = np.linalg.eigvals(loops).reshape(*gain.shape[:-2], -1)
         return np.take_along_axis(poles, np.argsort(-np.abs(poles), kind="stable"), axis=-1)
 
     @functools.cached_property
@@ -219,12 +367,13 @@ class Oracle:
     ) -> Values:
         """Return the value, Q and advantage functions of one static gain."""
         K = checks.matrix("K", K, self._shape, "one row per input")
-        if self.plant.S.any():
+        horizon = self._steps(horizon)
+        if self._one_plant("A value function").S.any():
             raise ValueError("With correlated noise (S), y tells of the coming w, so Q(x, u) is not defined.")
         result = self.evaluate(K, horizon=horizon, action_std=action_std, criterion=criterion)
         std = checks.deviations("action_std", action_std, self.plant.inputs)
         if horizon is not None:
-            return finite_values(self.plant, K, std, int(horizon))
+            return finite_values(self.plant, K, std, horizon)
         return stationary_values(self.plant, K, std, result.P_K, result.Sigma_K, result.criterion == "average")
 
     def natural_gradient(self, K: Any, **options: Any) -> Any:
@@ -237,59 +386,101 @@ class Oracle:
 
     def hessian_vector(self, K: Any, direction: Any, **options: Any) -> Any:
         """Return the derivative of ∇C along `direction`, which has the form of K, to round-off."""
-        feedback, along = as_feedback(K, *self._shape), as_feedback(direction, *self._shape).gain
+        feedback, along = self.feedback(K), self.feedback(direction).gain
+        if options.get("hinf_bound", self.hinf_bound) is not None:
+            raise ValueError("There is no Hessian of the mixed cost. Take differences of its gradient.")
         if along.shape != feedback.gain.shape:
             raise ValueError(f"direction must have the shape of K, {feedback.gain.shape}; got {along.shape}.")
         step = 1e-30 / (np.abs(along).max() or 1.0)
         _, sums = self._sums(feedback._replace(gain=feedback.gain + 1j * step * along), **options)
         product = np.where(np.isinf(sums.grad.real), np.inf, sums.grad.imag / step)
-        return _shaped_like(K, product.reshape(along.shape))
+        return _shaped_like(K, feedback, product.reshape(along.shape))
+
+    def metrics(self, K: Any, **options: Any) -> tuple[Array, Array]:
+        """Return H = R + γBᵀP_K B and Y, for a controller of finite cost. For a set, they are of the mean plant."""
+        feedback = self.feedback(K)
+        name, sums = self._sums(feedback, **options)
+        return self._metrics(feedback, name, sums.P[0], sums.Sigma[0], options)[:2]
+
+    def _metrics(
+        self, K: Feedback, name: str, P: Array, Sigma: Array, options: dict[str, Any]
+    ) -> tuple[Array, Array, Array]:
+        """Return H, Y and E."""
+        s, gamma, horizon = self._evaluator(K).system, self.plant.gamma, self._steps(options.get("horizon"))
+        weight = np.sum(gamma ** np.arange(horizon)) if horizon else _noise_weight(name, gamma)
+        if self.hinf_bound is not None:
+            P = mixed.worst_case(P, mixed.entry(s), self.hinf_bound)[0]
+        H, E = slopes(s, F := K.gain @ s.C, close_loop(s, F)[0], gamma * s.B.T @ P)
+        return H, s.C @ Sigma @ s.C.T + weight * s.V, E
 
     def _preconditioned(self, K: Any, curvature: bool, options: dict[str, Any]) -> Any:
-        feedback = as_feedback(K, *self._shape)
+        feedback = self.feedback(K)
         if feedback.by_time:
             raise ValueError("K must not vary with time here.")
-        name, sums = self._sums(feedback, **options)
-        plant, s = self.plant, self._evaluator(feedback).system
-        horizon = options.get("horizon")
-        weight = np.sum(plant.gamma ** np.arange(horizon)) if horizon else _noise_weight(name, plant.gamma)
+        oracle = self if (bound := options.pop("hinf_bound", None)) is None else self.bounded(bound)
+        name, sums = oracle._sums(feedback, **options)
         directions = sums.grad.reshape(-1, *feedback.gain.shape[-2:])
         for P, Sigma, D, gain in zip(*sums[:2], directions, feedback.gain.reshape(directions.shape), strict=True):
             if not np.isfinite(P).all():
                 continue
-            F = gain @ s.C
-            H, E = slopes(s, F, close_loop(s, F)[0], plant.gamma * s.B.T @ P)
-            if plant.sees_state and gain.shape == self._shape and not horizon:  # Σ cancels, even if singular.
-                D[:] = 2 * E
-            else:
-                D[:] = riccati.solve_scaled(s.C @ Sigma @ s.C.T + weight * s.V, D.T).T
+            H, Y, E = oracle._metrics(feedback._replace(gain=gain), name, P, Sigma, options)
+            if self._mask is not None:  # The same equations H·D·Y = ∇C, for the free entries alone.
+                rows, columns = np.nonzero(self.free_entries(feedback))
+                metric = (H if curvature else np.eye(len(H)))[np.ix_(rows, rows)] * Y[np.ix_(columns, columns)]
+                D[rows, columns] = riccati.solve_scaled(metric, D[rows, columns, None])[:, 0]
+                continue
+            cancels = oracle.plant.sees_state and gain.shape == self._shape and not self._several  # Even a singular Σ.
+            D[:] = 2 * E if cancels and name != "finite-horizon" else riccati.solve_scaled(Y, D.T).T
             if curvature:
                 D[:] = riccati.solve_scaled(H, D)
-        return _shaped_like(K, directions.reshape(feedback.gain.shape))
+        return _shaped_like(K, feedback, directions.reshape(feedback.gain.shape))
 
-    def _evaluator(self, feedback: Feedback) -> Evaluator:
+    def _evaluator(self, feedback: Feedback) -> Any:
         key = feedback.history, feedback.start.tobytes()
         if key not in self._evaluators:
-            self._evaluators[key] = Evaluator(augment(self.plant, feedback.history, feedback.start), self.plant.gamma)
+            each = [self._new_evaluator(plant, feedback) for plant in self.plant.members]
+            self._evaluators[key] = MeanEvaluator(each) if self._several else each[0]
         return self._evaluators[key]
 
+    def _new_evaluator(self, plant: LinearPlant, feedback: Feedback) -> Evaluator:
+        system = augment(plant, feedback.history, feedback.start)
+        if self.hinf_bound is not None:
+            return mixed.MixedEvaluator(system, self.hinf_bound)
+        final = np.pad(plant.Qf, (0, len(system.A) - plant.states)) if plant.horizon else 0.0
+        return Evaluator(system, plant.gamma, final, plant.signals)
+
     def _sums(
-        self, feedback: Feedback, horizon: int | None = None, action_std: Any = 0.0, criterion: str | None = None
+        self,
+        feedback: Feedback,
+        horizon: int | None = None,
+        action_std: Any = 0.0,
+        criterion: str | None = None,
+        hinf_bound: float | None = None,
     ) -> tuple[str, Sums]:
-        gain, evaluator = feedback.gain, self._evaluator(feedback)
+        if hinf_bound is not None:
+            return self.bounded(hinf_bound)._sums(feedback, horizon, action_std, criterion)
+        gain, evaluator, horizon = feedback.gain, self._evaluator(feedback), self._steps(horizon)
         std = checks.deviations("action_std", action_std, self._shape[0])
         name = self._criterion(horizon, std, criterion)
+        if self.hinf_bound is not None:
+            if horizon or std.any() or feedback.by_time:
+                raise ValueError("The mixed cost is that of a fixed controller, with no horizon and no action_std.")
+            name = "mixed"
         if len(feedback.start):
             std = np.pad(std, (0, len(feedback.start)))
         if gain.dtype.kind == "c":
-            evaluator = Evaluator(System(*(M.astype(complex) for M in evaluator.system)), evaluator.gamma)
+            evaluator = evaluator.complex()
+        weight = _noise_weight(name, self.plant.gamma)
         if horizon is not None:
             schedules = gain[None] if feedback.by_time else gain.reshape(-1, 1, *gain.shape[-2:])
-            return name, evaluator.finite(schedules, std, checks.count("horizon", horizon, 1, MAX_HORIZON))
-        weight = _noise_weight(name, self.plant.gamma)
-        if feedback.by_time:
-            return name, evaluator.schedule(gain, std, weight)
-        return name, evaluator.stationary(gain.reshape(-1, *gain.shape[-2:]), std, weight)
+            sums = evaluator.finite(schedules, std, horizon, horizon == self._horizon)
+        elif feedback.by_time:
+            sums = evaluator.schedule(gain, std, weight)
+        else:
+            sums = evaluator.stationary(gain.reshape(-1, *gain.shape[-2:]), std, weight)
+        if self._mask is not None:
+            sums.grad[~self.free_entries(feedback) & np.isfinite(sums.grad)] = 0
+        return name, sums
 
     def _criterion(self, horizon: int | None, std: Array, asked: str | None) -> str:
         own = self.plant.criterion if horizon is None else "finite-horizon"
@@ -313,8 +504,30 @@ def _noise_weight(criterion: str, gamma: float) -> float:
     return 1 / (1 - gamma) if criterion == "discounted" else float(criterion == "average")
 
 
-def _shaped_like(K: Any, gradient: Array) -> Any:
+def _shaped_like(K: Any, feedback: Feedback, gradient: Array) -> Any:
     """Turn a derivative in the static gain, which is minus a dynamic controller's block, into K's form."""
-    if isinstance(K, DynamicController):
-        return DynamicController.from_block(np.where(np.isinf(gradient), np.inf, -gradient), len(K.A))
+    if is_dynamic(K):
+        return DynamicController.from_block(np.where(np.isinf(gradient), np.inf, -gradient), len(feedback.start))
     return gradient
+
+
+def _full(M: Array) -> Array:
+    full: Array = M + 1e-2 * (np.trace(M) / len(M) or 1) * np.eye(len(M)) * (np.linalg.matrix_rank(M) < len(M))
+    return full
+
+
+def _best_known(plant: Any, hinf_bound: float | None = None) -> Any:
+    """Return the gain or the `DynamicController` that a search finds."""
+    found = _search(pickle.dumps(plant), hinf_bound)
+    if isinstance(found, str):
+        raise NoOptimumError(found)
+    return DynamicController.from_block(-found.gain, len(found.start)) if len(found.start) else found.gain.copy()
+
+
+@functools.lru_cache(maxsize=8)
+def _search(pickled: bytes, hinf_bound: float | None) -> Feedback | str:
+    """A comparison makes its env many times, so the last searches are kept, by all that the plant holds."""
+    try:
+        return search_best(Oracle(pickle.loads(pickled), hinf_bound))
+    except NoOptimumError as error:
+        return str(error)

@@ -57,7 +57,7 @@ class Solution(NamedTuple):
 
 
 class NoOptimumError(ValueError):
-    """The plant can be stabilised, but the cost only approaches its infimum as a pole approaches the unit circle."""
+    """The cost only approaches its infimum as a pole approaches the unit circle; or a search found no controller."""
 
 
 class Wording(NamedTuple):
@@ -234,9 +234,9 @@ def _decays(L: Array) -> bool:
     return False
 
 
-def backwards(problem: Problem, gamma: float, horizon: int) -> list[Solution]:
+def backwards(problem: Problem, gamma: float, horizon: int, final: Array) -> list[Solution]:
     """Return each step's optimal gain over a finite horizon, with the value P of the step after it."""
-    s, P = problem.discounted(gamma), np.zeros_like(problem.A)
+    s, P = problem.discounted(gamma), final
     steps: list[Solution] = []
     with np.errstate(over="ignore", invalid="ignore"):
         while len(steps) < horizon:

@@ -27,6 +27,13 @@ class Scales:
     penalty: float
 
 
+def widest(each: list[Scales]) -> Scales:
+    """Return the scales that suit all of some linear plants."""
+    box = np.max([s.box[1] for s in each], axis=0)
+    actions, states = [s.action_bound for s in each], [s.state_bound for s in each]
+    return Scales((-box, box), np.max(actions, axis=0), np.max(states, axis=0), max(s.penalty for s in each))
+
+
 def _optimal_action_rms(oracle: Oracle) -> Array:
     """Return the largest RMS of each input under the optimal controller, over the first steps."""
     plant = oracle.plant

@@ -96,7 +96,7 @@ def stationary(
     std: Array,
     gamma: float,
     h: float,
-    given: bool,
+    given: bool | np.bool_,
     w: Work,
     Ps: Array,
     Sigmas: Array,
@@ -129,6 +129,28 @@ def stationary(
 
 
 @kernel
+def each_plant(
+    first: int,
+    last: int,
+    s: System,
+    gains: Array,
+    std: Array,
+    gamma: float,
+    h: float,
+    w: Work,
+    Ps: Array,
+    Sigmas: Array,
+    grads: Array,
+    scalars: Array,
+) -> int:
+    """As `stationary`, where each gain has its own plant: the matrices of `s` are stacks."""
+    for g in range(first, last):
+        own = System(s.A[g], s.B[g], s.C[g], s.Q[g], s.R[g], s.N[g], s.W[g], s.V[g], s.S[g], s.M0[g])
+        stationary(g, g + 1, own, gains, std, gamma, h, np.bool_(False), w, Ps, Sigmas, grads, scalars)
+    return 0
+
+
+@kernel
 def finite(
     first: int,
     last: int,
@@ -146,12 +168,13 @@ def finite(
     """Evaluate the schedules gains[first:last] over len(BPs) steps, and return the worst status.
 
     A schedule has shape (length, m, p), and its last gain holds. Ps comes in as the value after the last
-    step. The state's discounted second moment after the last step is left in `w.square[SOURCE]`.
+    step, which counts in the cost. The state's discounted second moment there is left in `w.square[SOURCE]`.
     """
     worst, length = SOLVED, gains.shape[1]
-    L, X, spare = w.square[LOOP], w.square[SOURCE], w.square[SPARE]
+    L, X, spare, final = w.square[LOOP], w.square[SOURCE], w.square[SPARE], w.square[SPARE + 1]
     for g in range(first, last):
         P, Sigma, out = Ps[g], Sigmas[g], scalars[g]
+        copy(P, final)
         for t in range(len(BPs) - 1, -1, -1):
             if t < length or t == len(BPs) - 1:
                 _close(s, gains[g, min(t, length - 1)], std, w, np.bool_(True))
@@ -168,6 +191,8 @@ def finite(
             propagate(form(w.square[SCALED], (weight, w.square[NOISE])), gamma, L, X, spare, X)
             if _trace(X, X).real < _LEAST_SQUARE:
                 fill(X, 0.0)
+        if _trace(final, final) != 0:
+            out[COST] += _trace(final, X)
         symmetrise(P)
         symmetrise(Sigma)
         if not (math.isfinite(out[COST].real) and math.isfinite(_trace(P, Sigma).real)):

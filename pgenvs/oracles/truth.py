@@ -14,11 +14,13 @@ from ..kernels.table import Entry
 from ..plants import scenes
 from ..plants.base import root
 from ..plants.catalogue import two_carts
-from ..plants.linear import LinearPlant
 from ..plants.nonlinear import NonlinearPlant
 from .oracle import Oracle
 from .riccati import NoOptimumError
-from .scales import Scales, linear_scales, nonlinear_scales
+from .scales import Scales, linear_scales, nonlinear_scales, widest
+
+# Of a set of plants, so many give the sizes of states and actions.
+_SIZED_PLANTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ class Truth:
         scene: What cameras and lidar see.
         picture: What `render` shows.
         equivalent: That of the linear problem which a nonlinear plant is exactly, in another input.
+        saturates: Whether a linear plant's actions are clipped to its box. Its oracle then holds only near zero.
     """
 
     oracle: Oracle | None
@@ -83,19 +86,29 @@ class Truth:
     scene: scenes.Scene
     picture: scenes.Scene
     equivalent: Oracle | None = None
+    saturates: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the oracle is that of what is simulated."""
+        return self.is_linear and not self.saturates
 
 
-def linear_truth(plant: LinearPlant, box: Array | None) -> Truth:
-    """Solve a linear plant. `box` overrides the half-width of its action space."""
-    oracle, carts = Oracle(plant), two_carts()
-    scales, typical = linear_scales(oracle.nearby, box)
+def linear_truth(plant: Any, box: Array | None, saturates: bool = False) -> Truth:
+    """Solve a linear plant, or a set of them. `box` overrides the half-width of its action space."""
+    oracle, carts, first = Oracle(plant), two_carts(), plant.members[0]
+    some = np.unique(np.linspace(0, len(plant.members) - 1, _SIZED_PLANTS).astype(int)).tolist()
+    found = [linear_scales(oracle.unconstrained(i, sensors=plant.mask is None).nearby, box) for i in some]
+    scales, typical = widest([each[0] for each in found]), np.max([each[1] for each in found], axis=0)
     origin = np.zeros(plant.states)
     scene, picture = (scenes.bars(typical, origin, (origin[:0], origin), line) for line in (False, True))
     if all(
-        ours.shape == its.shape and np.allclose(ours, its) for ours, its in ((plant.A, carts.A), (plant.B, carts.B))
+        ours.shape == its.shape and np.allclose(ours, its) for ours, its in ((first.A, carts.A), (first.B, carts.B))
     ):
         picture = scenes.carts(typical)
-    return Truth(oracle, True, plant.criterion, scales, _linear_regret(oracle), scene, picture)
+    regret = _linear_regret(oracle) if oracle.against == "optimum" and not plant.horizon else None
+    criterion = "terminal" if plant.horizon else plant.criterion
+    return Truth(oracle, True, criterion, scales, regret, scene, picture, saturates=saturates)
 
 
 def _linear_regret(oracle: Oracle) -> Regret | None:

@@ -90,6 +90,7 @@ def finite_values(plant: LinearPlant, K: Array, std: Array, horizon: int) -> Val
     action_cost, noise = _noise_terms(plant, K, std)
     L, Q_K = close_loop(plant, K @ plant.C)
     P, constant = np.zeros((horizon + 1, *L.shape)), np.zeros(horizon + 1)
+    P[horizon] = plant.Qf * (horizon == plant.horizon)
     with np.errstate(over="ignore", invalid="ignore"):
         for t in reversed(range(horizon)):
             P[t] = propagate(Q_K, plant.gamma, L.T, P[t + 1])

@@ -59,6 +59,9 @@ class Dynamics:
         box: The lowest and the highest action. A linear plant has none of its own.
         clips: Whether actions are clipped to it.
         ranges: For each row of p, the parameter's name and the range that it is drawn from.
+        whole_parameters: Whether only the whole part of a parameter counts.
+        last_step: If above 0, episodes terminate after so many steps, and then pay xᵀ·weight·x.
+        final_weights: That weight, for each whole value of the first parameter.
         termination_cost: Added to the cost of the step that ends an episode.
         nanoseconds: A rough time per lane and step, to decide on threads; 0 if it runs in Python.
         uses_blas: Whether its products are large enough for BLAS to start threads.
@@ -77,6 +80,9 @@ class Dynamics:
     box: tuple[Array, Array] = (np.zeros(0), np.zeros(0))
     clips: bool = False
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    whole_parameters: bool = False
+    last_step: int = 0
+    final_weights: Array = field(default_factory=lambda: np.zeros(0))
     termination_cost: float = 0.0
     scratch: int = 0
     nanoseconds: float
@@ -86,6 +92,11 @@ class Dynamics:
     def states(self) -> int:
         """The length of x."""
         return len(self.start.mean)
+
+    @property
+    def may_terminate(self) -> bool:
+        """Whether the plant itself can end an episode."""
+        return self.terminates is not None or self.last_step > 0
 
     @property
     def nominal(self) -> Array:

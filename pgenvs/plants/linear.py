@@ -8,13 +8,12 @@ import numpy as np
 
 from .. import checks
 from ..checks import Array
-from ..kernels import linear
-from ..kernels.blas import compress
-from .base import Dynamics, Start, check_size, root
+from .base import Dynamics, check_size
 from .continuous import sample
+from .linear_dynamics import linear_dynamics
+from .wiring import Wiring
 
-# From so many states and inputs on, BLAS starts threads of its own.
-_BLAS_THREADS = 41
+MAX_HORIZON = 1_000_000
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -37,6 +36,11 @@ class LinearPlant:
         dt: Says that the matrices are continuous-time, and gives the sampling period. The input is held,
             W, V and S are spectral densities, and the cost is the integral over each period. The
             attributes then show the sampled plant.
+        sampled: Says that the matrices are discrete-time after all, so that `dt` is only remembered.
+        horizon: Episodes terminate after so many steps, and the cost is the sum over those.
+        Qf: The weight of the state after the last of them; zero by default.
+        mask: (inputs, outputs) True where a gain may be non-zero.
+        wiring: `load_plant` sets this, if it has added states.
     """
 
     A: Array
@@ -51,6 +55,11 @@ class LinearPlant:
     C: Array
     V: Array
     S: Array
+    dt: float | None
+    horizon: int | None
+    Qf: Array
+    mask: Array | None
+    wiring: Wiring | None
 
     def __init__(
         self,
@@ -68,6 +77,11 @@ class LinearPlant:
         V: Any = 0.0,
         S: Any = None,
         dt: float | None = None,
+        sampled: bool = False,
+        horizon: int | None = None,
+        Qf: Any = None,
+        mask: Any = None,
+        wiring: Wiring | None = None,
     ) -> None:
         # Single-precision matrices are symmetric and semidefinite only to their own round-off.
         single = any(getattr(M, "dtype", None) == np.float32 for M in (Q, R, N, W, V, S, Sigma0))
@@ -100,18 +114,25 @@ class LinearPlant:
             "V": square("V", V, p, "output"),
             "S": oblong("S", S, (n, p), "one row per state and column per output"),
             "Sigma0": square("Sigma0", Sigma0, n, "state"),
+            "Qf": np.zeros((n, n)) if Qf is None else square("Qf", Qf, n, "state"),
             "x0_mean": checks.vector("x0_mean", x0_mean, n),
         }
         for first, cross, second in ("QNR", "WSV"):
             if found[cross].any():
                 joint = np.block([[found[first], found[cross]], [found[cross].T, found[second]]])
                 square(f"[[{first}, {cross}], [{cross}.T, {second}]]", joint, len(joint), "entry")
-        if dt is not None:
-            found |= sample(found, checks.number("dt", dt, above=True))
-        for name, value in found.items():
+        if Qf is not None and horizon is None:
+            raise ValueError("Qf weights the state in which an episode ends, so it needs horizon=.")
+        dt = None if dt is None else checks.number("dt", dt, above=True)
+        if dt is not None and not sampled:
+            found |= sample(found, dt)
+        if mask is not None:
+            found["mask"] = _checked_mask(mask, (m, p))
+        for value in found.values():
             value.flags.writeable = False
-            object.__setattr__(self, name, value)
-        object.__setattr__(self, "gamma", checks.number("gamma", gamma, 0, 1, above=True))
+        horizon = None if horizon is None else checks.count("horizon", horizon, 1, MAX_HORIZON)
+        gamma = checks.number("gamma", gamma, 0, 1, above=True)
+        self.__dict__.update({"mask": None} | found, gamma=gamma, dt=dt, horizon=horizon, wiring=wiring)
 
     def __repr__(self) -> str:
         return f"LinearPlant(states={self.states}, inputs={self.inputs}, outputs={self.outputs}, {self.criterion} cost)"
@@ -141,47 +162,68 @@ class LinearPlant:
 
     @functools.cached_property
     def criterion(self) -> str:
-        """ "discounted" if gamma < 1; else "average" with noise and "total" without."""
+        """ "finite-horizon" with a horizon; else "discounted" if gamma < 1, "average" with noise, or "total"."""
+        if self.horizon:
+            return "finite-horizon"
         if self.gamma < 1:
             return "discounted"
         return "average" if self.W.any() or self.V.any() else "total"
 
     def arguments(self) -> dict[str, Any]:
         """Return the keywords that build this plant again, less the sensor if it is the whole state."""
-        skipped = ("C", "V", "S") if self.sees_state else ()
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name not in skipped}
+        skipped = ("C", "V", "S") * self.sees_state + ("Qf",) * (not self.Qf.any())
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in skipped}
+        values["sampled"] = True if self.dt else None
+        return {name: value for name, value in values.items() if value is not None}
+
+    def recipe(self) -> dict[str, Any]:
+        """Return what `load_plant` takes to build this plant again."""
+        if self.wiring and self.wiring.recipe:
+            return self.wiring.recipe
+        arguments = self.arguments()
+        return arguments | ({"time": "discrete"} if arguments.pop("sampled", False) else {})
+
+    @property
+    def members(self) -> tuple["LinearPlant"]:
+        """The plant alone, so that it can be treated as a `PlantSet`."""
+        return (self,)
 
     def replace(self, **changes: Any) -> "LinearPlant":
         """Return a copy with some arguments changed."""
-        return LinearPlant(**(self.arguments() | changes))
+        arguments = self.arguments()
+        if self.dt and "dt" in changes:
+            raise ValueError(f"This plant has been sampled every {self.dt:g}, so it cannot take another dt.")
+        if self.wiring:
+            arguments["wiring"] = self.wiring._replace(recipe=None, front=None if "C" in changes else self.wiring.front)
+        return LinearPlant(**(arguments | changes))
 
     def with_full_state(self) -> "LinearPlant":
         """Return the same plant with y = x."""
-        return self if self.sees_state else self.replace(C=None, V=0.0, S=None)
+        return self if self.sees_state else self.replace(C=None, V=0.0, S=None, mask=None)
+
+    @property
+    def signals(self) -> list[int]:
+        """The states of a reference or a disturbance."""
+        return self.wiring.signals.tolist() if self.wiring else []
+
+    def bare_loop(self) -> "LinearPlant":
+        """Return what robustness is about: no signals, discount, horizon or sensor noise, and W = I if it was 0."""
+        kept = np.delete(np.arange(self.states), self.signals)
+        A, Q, W = (M[np.ix_(kept, kept)] for M in (self.A, self.Q, self.W))
+        rest: Any = {"N": self.N[kept], "W": W if W.any() else 1.0, "C": self.C[:, kept], "mask": self.mask}
+        return LinearPlant(A, self.B[kept], Q, self.R, **rest, dt=self.dt, sampled=True)
 
     @functools.cached_property
     def dynamics(self) -> Dynamics:
         """The compiled form."""
-        n, m = self.B.shape
-        noise = root(np.block([[self.W, self.S], [self.S.T, self.V]])) if self.V.any() else root(self.W)
-        noise = noise[:, noise.any(axis=0)]
-        step = linear.StepMatrices(*map(compress, (self.A, self.B, noise[:n], self.Q, self.R, 2 * self.N.T)))
-        sensor = linear.SensorMatrices(compress(self.C), compress(noise[n:]))
-        transposed = self.A.T, self.B.T, 2 * self.Q, 2 * self.N, 2 * self.N.T, 2 * self.R
-        step_back = linear.Kernel(linear.step_back, linear.StepBackMatrices(*map(compress, transposed)))
-        sense_back = linear.Kernel(linear.sense_back, sensor._replace(C=compress(self.C.T)))
-        return Dynamics(
-            step=linear.Kernel(linear.step, step, step_back),
-            sense=None if self.sees_state else linear.Kernel(linear.sense, sensor, sense_back),
-            start=Start(mean=self.x0_mean, factor=root(self.Sigma0), half_width=np.zeros(n)),
-            inputs=m,
-            outputs=self.outputs,
-            noises=noise.shape[1],
-            noises_read=frozenset(range(noise.shape[1])),
-            scratch=max(n, m),
-            nanoseconds=n + (n + m) ** 2 / 15,
-            uses_blas=n + m >= _BLAS_THREADS,
-        )
+        return linear_dynamics(self.members)
+
+
+def _checked_mask(mask: Any, shape: tuple[int, int]) -> Array:
+    found = checks.matrix("mask", mask, shape, "like the gain: one row per input and column per observation")
+    if not np.isin(found, (0, 1)).all() or not found.any():
+        raise ValueError("mask must hold only True and False, and at least one True.")
+    return found.astype(bool)
 
 
 def _other_side(M: Array, states: int, axis: int) -> int:

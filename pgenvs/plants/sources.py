@@ -9,59 +9,107 @@ import numpy as np
 import scipy
 
 from .. import checks
-from . import files, variables
+from . import files, shaping, variables
 from .catalogue import CATALOGUE, from_name
 from .linear import LinearPlant
+from .plant_set import PlantSet
 from .variables import KEYS, Contents
 
 # A mass matrix that is conditioned worse than this, once its rows are scaled, counts as singular.
 _SINGULAR = 1e12
+# Every keyword that describes a linear problem.
+KEYWORDS = (*KEYS, "time", "horizon", "Qf", *shaping.OPTIONS)
 
 
-def load_plant(
-    plant: Any = None, *, dt: float | None = None, time: str | None = None, sensors: bool = True, **matrices: Any
-) -> LinearPlant:
-    """Build a `LinearPlant`.
+def load_plant(plant: Any = None, *, sensors: bool = True, **keywords: Any) -> Any:
+    """Build a `LinearPlant`, or from a list a `PlantSet`.
 
     Args:
-        plant: A catalogue name, a .mat, .npz or .json file, a `LinearPlant`, or a python-control or SciPy
-            state-space model or transfer function. Leave it out to give the matrices as keywords.
-        dt: The sampling period. Unless the plant says otherwise, it also says that the plant is continuous-time.
-        time: "continuous" or "discrete". A file that holds a loose Ts or dt needs it.
+        plant: A catalogue name, a .mat, .npz or .json file, a `LinearPlant`, a python-control or SciPy state-space
+            model or transfer function, a table of keywords, or a list of any of those. Leave it out to give the
+            matrices as keywords.
         sensors: False drops the plant's sensor, so that y = x.
-        matrices: Arguments of `LinearPlant`, a mass matrix E, a noise input G, or `num` and `den` in place of A, B
-            and C. They override the plant's own.
+        keywords: Arguments of `LinearPlant`, a mass matrix E, a noise input G, or `num` and `den` in place of A, B
+            and C; they override the plant's own. `dt` is the sampling period, and unless the plant or `time`
+            ("continuous" or "discrete") says otherwise, it also says that the plant is continuous-time. A file that
+            holds a loose Ts or dt needs `time`. The options of `shaping.shape` pose a control problem.
     """
-    matrices = {checks.choice("argument", k, KEYS): v for k, v in matrices.items() if v is not None}
+    given = {checks.choice("argument", k, KEYWORDS): v for k, v in keywords.items() if v is not None}
+    if isinstance(plant, LinearPlant | PlantSet) and not given and (sensors or plant.sees_state):
+        return plant
+    if isinstance(plant, list | tuple | PlantSet):
+        return _load_set(getattr(plant, "members", plant), sensors, given)
+    if isinstance(plant, LinearPlant) and plant.wiring and not plant.wiring.recipe:
+        raise ValueError("This plant has been posed as a problem and then changed, so it can only be used as it is.")
+    if isinstance(plant, dict):
+        return load_plant(sensors=sensors, **plant | given)
+    if isinstance(plant, LinearPlant) and plant.wiring:
+        posed = {name: value for name, value in plant.recipe().items() if name in shaping.OPTIONS}
+        plant, given = plant.wiring.core, posed | given
+    options = {name: given.pop(name) for name in shaping.OPTIONS if name in given}
+    if options.keys() <= {"mask"}:
+        return _load_matrices(plant, sensors, given | options)
+    core = _load_matrices(plant, sensors, given)
+    if core.mask is not None:
+        core, options = core.replace(mask=None), {"mask": core.mask} | options
+    shaped = shaping.shape(core, **options)
+    if shaped.gamma != given.get("gamma", shaped.gamma):
+        raise ValueError(
+            "A reference or disturbance that never fades makes the total cost infinite. Give a gamma below 1, a "
+            "horizon, or neither."
+        )
+    return shaped
+
+
+def _load_set(plants: Any, sensors: bool, given: dict[str, Any]) -> PlantSet | LinearPlant:
+    members = []
+    for index, plant in enumerate(plants):
+        try:
+            if isinstance(plant, list | tuple | PlantSet):
+                raise ValueError("It is itself a list. Give matrices as a table, such as {'A': A, 'B': B}.")
+            members.append(load_plant(plant, sensors=sensors, **given))
+        except ValueError as error:
+            raise ValueError(f"plant[{index}]: {error}") from error
+    return members[0] if len(members) == 1 else PlantSet(members)
+
+
+def _load_matrices(plant: Any, sensors: bool, matrices: dict[str, Any]) -> LinearPlant:
+    matrices = dict(matrices)
+    dt, time = matrices.pop("dt", None), matrices.pop("time", None)
     if isinstance(plant, str) and (plant.partition(":")[0] in CATALOGUE or not Path(plant).suffix):
         plant = from_name(plant)
     contents = _contents(plant, matrices)
-    dt = _period(contents, dt, time, plant if isinstance(plant, str | os.PathLike) else "The plant")
-    if isinstance(plant, LinearPlant) and not matrices and (sensors or plant.sees_state):
-        return plant
+    dt, sampled = _period(contents, dt, time, plant if isinstance(plant, str | os.PathLike) else "The plant")
     inherited = contents.matrices
     if "G" in matrices and isinstance(plant, LinearPlant):  # Its own noise has no place behind another input.
         inherited = {name: value for name, value in inherited.items() if name not in ("W", "S")}
     found = _standard_form(inherited | matrices)
     if np.any(found.pop("D", 0)) and sensors:
         raise ValueError("D must be zero: the measurement y = Cx + v cannot depend on the action chosen from it.")
-    return LinearPlant(**{name: value for name, value in found.items() if sensors or name not in "CVS"}, dt=dt)
+    kept = {name: value for name, value in found.items() if sensors or name not in ("C", "V", "S")}
+    return LinearPlant(**kept, dt=dt, sampled=sampled)
 
 
 def _contents(plant: Any, matrices: dict[str, Any]) -> Contents:
     if isinstance(plant, LinearPlant):
-        return Contents({k: v for k, v in plant.arguments().items() if k != "S" or v.any()}, "discrete")
+        matrices = {k: v for k, v in plant.arguments().items() if k not in ("dt", "sampled") and (k != "S" or v.any())}
+        return Contents(matrices, "discrete", plant.dt)
     if isinstance(plant, str | os.PathLike):
         return variables.interpret(Path(plant), files.read(Path(plant)), matrices)
-    if hasattr(plant, "dt") and any(hasattr(plant, name) for name in ("A", "num", "to_ss")):
+    if is_system(plant):
         return _from_system(plant)
     if plant is not None:
         raise ValueError(
-            f"plant must be a name, a file, a LinearPlant, a StateSpace or a TransferFunction; got {plant!r:.60}."
+            f"plant must be a name, a file, a LinearPlant, a StateSpace or TransferFunction, or a list; got {plant!r:.60}."
         )
     if not (matrices.keys() >= {"A", "B"} or matrices.keys() >= {"num", "den"}):
         raise ValueError("Give both A and B, or a plant.")
     return Contents({})
+
+
+def is_system(controller: Any) -> bool:
+    """Say whether this is a state-space model or transfer function of python-control or SciPy."""
+    return hasattr(controller, "dt") and any(hasattr(controller, name) for name in ("A", "num", "to_ss"))
 
 
 def _from_system(system: Any) -> Contents:
@@ -77,8 +125,9 @@ def _from_system(system: Any) -> Contents:
     return Contents(matrices, "discrete" if system.dt else "continuous", period)
 
 
-def _period(contents: Contents, dt: float | None, time: str | None, source: Any) -> float | None:
-    """Return the period at which the matrices are still to be sampled, or None if they are discrete-time."""
+def _period(contents: Contents, dt: float | None, time: str | None, source: Any) -> tuple[float | None, bool]:
+    """Return the sampling period, if one is known, and whether the matrices are discrete-time."""
+    said_discrete = time == "discrete"
     dt = None if dt is None else checks.number("dt", dt, above=True)
     if time is not None and checks.choice("time", time, ("continuous", "discrete")) != (contents.time or time):
         raise ValueError(f"{source} is {contents.time}-time, so leave out time={time!r}.")
@@ -91,13 +140,13 @@ def _period(contents: Contents, dt: float | None, time: str | None, source: Any)
     if time == "continuous":
         if (dt or contents.period) is None:
             raise ValueError(f"{source} is continuous-time. Give a sampling period with dt=.")
-        return dt or contents.period
+        return dt or contents.period, False
     if time is None:
-        return dt
-    if dt is not None and not math.isclose(dt, contents.period or 0.0, rel_tol=1e-6):
+        return dt, dt is None
+    if dt is not None and not math.isclose(dt, contents.period or dt * said_discrete, rel_tol=1e-6):
         every = f", sampled every {contents.period:g}" if contents.period else ""
         raise ValueError(f"{source} is already discrete-time{every}, so leave out dt=.")
-    return None
+    return dt or contents.period, True
 
 
 def _standard_form(found: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What a file's variables mean. The same letters stand for different things in MATLAB, SciPy and COMPleib."""
 
-import inspect
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,8 @@ from .files import MatlabObject
 from .linear import LinearPlant
 
 # The arguments of LinearPlant; a mass matrix, a noise input and a feedthrough; and a transfer function.
-KEYS = (*inspect.signature(LinearPlant).parameters, "E", "G", "D", "num", "den")
+# What a file can hold.
+KEYS = (*"ABQRNW", "Sigma0", "x0_mean", "gamma", *"CVS", "dt", *"EGD", "num", "den")
 PERIODS = ("Ts", "dt")
 _COMPLEIB = ("A", "B1", "B2", "C", "C1", "D12", "D21")
 # What MATLAB's lqr and kalman leave in a workspace.

@@ -46,9 +46,10 @@ class Description:
         time_limit: The shortest one, if there is any.
         gamma: The env's discount; 1 if it names none.
         criterion: "total", "discounted" or "average" on a linear plant, whose cost runs on past the time limit;
-            "finite-horizon" on our other plants; None on anyone else's env.
+            "terminal" on one that has a horizon; "finite-horizon" on our other plants; None on anyone else's env.
+        mask: Where a gain on the plant's own measurement may be non-zero, if that is restricted.
         partial_sensors: Whether the plant's own measurement is known to leave out part of the state.
-        clips: Whether actions must stay within the action space. On our linear envs they need not.
+        clips: Whether actions must stay within the action space. On our linear envs they need not, by default.
         task: What is simulated, if the innermost env is ours.
         sensors: Those of our sensor wrappers, innermost first.
         others: The wrappers that are neither those nor transparent, outermost first.
@@ -64,6 +65,7 @@ class Description:
     time_limit: int | None
     gamma: float
     criterion: str | None
+    mask: Array | None
     partial_sensors: bool
     clips: bool
     task: Task | None
@@ -121,14 +123,21 @@ class Description:
         return self.task is not None and self.task.plant.sees_state and self.history == 1 and self.unchanged
 
     @property
-    def oracle(self) -> Oracle | None:
-        """The exact oracle of a linear plant."""
+    def linear_oracle(self) -> Oracle | None:
+        """The oracle of a linear plant, which knows of no limits on the actions."""
         return self.task.truth.oracle if self.task is not None and self.task.truth.is_linear else None
+
+    @property
+    def oracle(self) -> Oracle | None:
+        """The exact oracle of a linear plant that does not clip."""
+        return self.linear_oracle if self.task is not None and self.task.truth.is_exact else None
 
     def require_oracle(self, caller: str) -> Oracle:
         """Return `oracle`, or say why there is none."""
         if self.oracle is None:
-            raise ValueError(f"{caller} needs a linear pgenvs env, single or from gym.make_vec; got {self.base}.")
+            raise ValueError(
+                f"{caller} needs a linear pgenvs env that does not clip, single or from gym.make_vec; got {self.base}."
+            )
         return self.oracle
 
     @functools.cached_property
@@ -177,17 +186,23 @@ def describe(env: Any) -> Description:
     others = [each for each in wrappers if each not in sensing and type(each) not in _TRANSPARENT]
     patched = any("step" in vars(each) or "reset" in vars(each) for each in (*wrappers, base))
     trusted = type(base) in (PlantEnv, PlantVectorEnv) and not patched
+    limit, task = _time_limit(wrappers, base), base.task if isinstance(base, PlantEnv | PlantVectorEnv) else None
+    if task is not None and (last := task.dynamics.last_step):
+        if last > (limit or last):
+            raise ValueError(f"The time limit of {limit} cuts off horizon={last}. Give max_episode_steps={last} too.")
+        limit = last
     return Description(
         env,
         base,
         _box(env, "observation"),
         _box(env, "action"),
-        _time_limit(wrappers, base),
+        limit,
         gamma=env.metadata.get("gamma", 1.0),
         criterion=env.metadata.get("criterion"),
+        mask=None if env.metadata.get("mask") is None else np.array(env.metadata["mask"]),
         partial_sensors=env.metadata.get("partial_sensors", False),
         clips=not env.metadata.get("unbounded_actions", False),
-        task=base.task if isinstance(base, PlantEnv | PlantVectorEnv) else None,
+        task=task,
         sensors=tuple(each.sensor for each in reversed(sensing)),
         others=tuple(others),
         unchanged=trusted and all(_is_spectator(type(each)) for each in others),

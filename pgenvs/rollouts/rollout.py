@@ -7,7 +7,8 @@ import numpy as np
 
 from .. import checks
 from ..kernels.noise import checked_seed, episode_keys
-from ..oracles.controllers import CONTROLLERS, as_feedback
+from ..oracles.controllers import CONTROLLERS, as_feedback, from_system
+from ..plants.sources import is_system
 from . import sb3_models
 from .batch import Rollouts
 from .describe import Description, describe
@@ -21,14 +22,15 @@ DEFAULT_EPISODES = 1024
 
 def is_controller(policy: Any) -> bool:
     """Say whether a policy is a gain or another linear controller, and so not code to call."""
-    return isinstance(policy, CONTROLLERS) or not (
-        callable(policy) or hasattr(policy, "predict") or isinstance(policy, NetworkPolicy)
-    )
+    if hasattr(policy, "predict") or isinstance(policy, NetworkPolicy):
+        return False
+    return isinstance(policy, CONTROLLERS) or is_system(policy) or not callable(policy)
 
 
 def runnable(policy: Any, facts: Description) -> Any:
     """Return the form of a policy that runs fastest."""
     if is_controller(policy):
+        policy = from_system(policy, getattr(facts.task and facts.task.plant, "dt", None))
         return NetworkPolicy.from_feedback(as_feedback(policy, facts.actions, facts.observations))
     if getattr(policy, "__name__", "") == "predict" and hasattr(policy, "__self__"):
         policy = policy.__self__

@@ -50,7 +50,7 @@ def compiled_batch(facts: Description, policy: Any, plan: Plan) -> Batch | None:
 def _as_rollouts(facts: Description, batch: Batch, episodes: Episodes) -> Rollouts:
     task, (cost, status, lengths, record, columns) = batch.task, episodes
     terminated, steps = status == TERMINATED, len(cost) * batch.horizon
-    ends_early = task.dynamics.terminates is not None
+    ends_early = task.dynamics.may_terminate
     if ends_early:
         steps = int(lengths.sum())
     task.simulated += steps
