@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .evolution import CMAES, CrossEntropy, Genetic, SimulatedAnnealing
     from .experiments.compare import compare
     from .experiments.report import report
+    from .experiments.responses import plot_responses
     from .least_squares import LSPI, Identification
     from .model_based import LBFGS, GaussNewton, GradientDescent, MultiStart, NaturalGradient, PolicyIteration
     from .natural import ACKTR, ActorCritic, NaturalPolicyGradient
@@ -64,6 +65,7 @@ __all__ = [
     "make_agent",
     "make_estimator",
     "maximise",
+    "plot_responses",
     "report",
 ]
 
@@ -80,6 +82,7 @@ __getattr__ = loader(
         "black_box": "BlackBox",
         "evolution": "CMAES CrossEntropy Genetic SimulatedAnnealing",
         "experiments.compare": "compare",
+        "experiments.responses": "plot_responses",
         "experiments.report": "report",
         "sb3.gap_callback": "GapCallback",
         "least_squares": "LSPI Identification",

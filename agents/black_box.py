@@ -90,9 +90,9 @@ class BlackBox(Agent):
     def choose_parts(self) -> None:
         super().choose_parts()
         facts = self.facts
-        self.tail_cost = self.choose_part(
-            "tail_cost", QuadraticCritic, facts.looks_linear and self.policy.window.size <= USUAL_INPUTS
-        )
+        blind = facts.mask is not None and facts.needs_memory  # Its values are then rough, and mislead more than help.
+        fits = facts.looks_linear and self.policy.window.size <= USUAL_INPUTS
+        self.tail_cost = self.choose_part("tail_cost", QuadraticCritic, fits and not blind)
         if self.tail_cost:
             self.tail_cost.setup(facts, self.policy, self.gamma, self.horizon, self.rng)
         usual = ACTION_NOISE if self.policy.averages and facts.looks_linear else 0.0

@@ -5,6 +5,7 @@ import numpy as np
 from pgenvs import checks
 from pgenvs.checks import Array
 from pgenvs.oracles.controllers import Feedback
+from pgenvs.oracles.costs import Costs
 from pgenvs.oracles.descent import LineSearch, QuasiNewton, anneal, cost_of
 from pgenvs.oracles.oracle import Oracle
 from pgenvs.oracles.riccati import NoOptimumError
@@ -34,7 +35,7 @@ class GradientDescent(Agent):
     uses_model = True
     search = LineSearch
 
-    def direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+    def direction(self, oracle: Costs, K: Feedback, gradient: Array) -> Array:
         return gradient
 
     def update(self) -> None:
@@ -104,7 +105,7 @@ class GradientDescent(Agent):
 class NaturalGradient(GradientDescent):
     """K ← K − α·∇C(K)·Σ_K⁻¹."""
 
-    def direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+    def direction(self, oracle: Costs, K: Feedback, gradient: Array) -> Array:
         direction: Array = oracle.natural_gradient(K)
         return direction
 
@@ -114,7 +115,7 @@ class GaussNewton(GradientDescent):
 
     step_size: float | None = 0.25
 
-    def direction(self, oracle: Oracle, K: Feedback, gradient: Array) -> Array:
+    def direction(self, oracle: Costs, K: Feedback, gradient: Array) -> Array:
         direction: Array = oracle.gauss_newton(K)
         return direction
 

@@ -37,6 +37,8 @@ class Usual(NamedTuple):
 EXACT = Usual(noise=0.3, lam=0.3, adapt_noise=True)  # A linear loop whose state the critic sees.
 SENSED = Usual(noise=0.3, lam=0.95, adapt_noise=True, loudness=(3.0, 5.0))  # Louder would change the best policy.
 ROUGH = Usual(noise=0.8, lam=0.8)  # Any other policy on a linear plant.
+COMPROMISE = Usual(noise=0.15, lam=0.95, adapt_noise=True)  # See `Description.compromises`.
+UNCERTAIN = Usual(noise=0.3, lam=1.0, episodes=(32, 32), adapt_noise=True)  # The critic cannot tell the plants apart.
 CLIPPED = Usual(noise=0.3, lam=0.8)  # The action scale is a real limit.
 NO_BASELINE = Usual(noise=2.0, lam=1.0, episodes=(64, 64))  # The signal is faint.
 
@@ -192,6 +194,8 @@ class REINFORCE(Descent):
             return NO_BASELINE._replace(noise=CLIPPED.noise) if facts.clips else NO_BASELINE
         if facts.clips:
             return CLIPPED
+        if facts.compromises:
+            return UNCERTAIN if facts.uncertain else COMPROMISE
         sees_all = isinstance(critic, QuadraticCritic) and critic.sees_only(policy.window)
         exact = facts.looks_linear and policy.is_linear and not policy.memory and (sees_all or self.uses_model)
         if facts.partial_sensors:
@@ -204,7 +208,9 @@ class REINFORCE(Descent):
         steps = MODULE_STEPS if _is_module(policy) else NETWORK_STEPS if policy.hidden else LINEAR_STEPS
         if policy.averages or policy.memory:
             steps = steps._replace(trust=RINGING_TRUST)
-        if self.facts.criterion == "finite-horizon":  # Here noise changes the best policy, so it must fade.
+        if (
+            self.facts.criterion == "finite-horizon" or self.facts.compromises
+        ):  # Here noise changes the best policy, so it must fade.
             steps = steps._replace(decay=NETWORK_STEPS.decay)
         return steps._replace(step_size=share * steps.step_size)
 

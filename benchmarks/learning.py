@@ -104,6 +104,10 @@ def textbook():
     gaps_table(plants.TEXTBOOK, OURS, seeds=10)
 
 
+def control():
+    gaps_table(plants.CONTROL, OURS, seeds=5)
+
+
 def baselines():
     gaps_table(plants.CATALOGUE | plants.HARD, {"ppo": 200_000, "sac": 50_000}, seeds=3)
 
@@ -202,6 +206,7 @@ SECTIONS = {
         laplacian,
         catalogue,
         textbook,
+        control,
         baselines,
         nonlinear,
         pendulum,

@@ -50,6 +50,22 @@ def numpy_rollouts(plant, gains, steps):
     return run
 
 
+def numpy_set_rollouts(plants, K, episodes, steps):
+    """One gain, and a plant drawn per episode."""
+    rng, first = np.random.default_rng(0), plants[0]
+    AB, q, r = np.array([np.hstack([p.A, p.B]) for p in plants]), np.diag(first.Q).copy(), np.diag(first.R).copy()
+
+    def run():
+        own, x, cost = AB[rng.integers(len(AB), size=episodes)], rng.standard_normal((episodes, first.states)), 0
+        for _ in range(steps):
+            u = -x @ K.T
+            cost = cost + (x * x) @ q + (u * u) @ r
+            x = np.einsum("eij,ej->ei", own, np.hstack([x, u]))
+        return cost
+
+    return run
+
+
 def jax_rollouts(plant, gains, steps):
     std, q, r = np.sqrt(np.diag(plant.W)), np.diag(plant.Q), np.diag(plant.R)
 

@@ -60,4 +60,13 @@ TEXTBOOK = {
     "load frequency": {"id": LQR, "A": [[-0.05, 6, 0, 0], [0, -3.33, 3.33, 0], [-5.21, 0, -12.5, -12.5], [0.6, 0, 0, 0]], "B": [0, 0, 12.5, 0], "W": np.diag([0.01, 0, 0, 0]), "dt": 0.1},
     "ship's heading, from a compass": {"id": LQG, "A": [[0, 1], [0, -0.05]], "B": [0, 0.005], "C": [1, 0], "Q": np.diag([1, 0]), "R": 0.1, "W": np.diag([0, 1e-4]), "V": 0.1, "Sigma0": np.diag([1, 0.01]), "dt": 2},
 }
+# Control problems on textbook plants. The defaults were tuned on others.
+CONTROL = {
+    "aircraft pitch, to a set-point": TEXTBOOK["aircraft pitch"] | {"track": [2], "reference": {"std": 0.2}},
+    "quadruple tank, with integrals and a delay": TEXTBOOK["quadruple tank"] | {"track": [0, 1], "integral": True, "delay": 1},
+    "VTOL aircraft, with a mask": TEXTBOOK["VTOL aircraft"] | {"mask": [[1, 1, 0, 0], [0, 1, 1, 1]]},
+    "a third-order lag, under PID": {"id": LQG, "num": [1], "den": [1, 3, 3, 1], "dt": 0.25, "R": 0.01, "Sigma0": 0, "pid": "PID"},
+    "ball and beam, with three actuators": {"id": LQR, "plant": [{k: v for k, v in TEXTBOOK["ball and beam"].items() if k != "id"} | {"B": [0, 0, 0, gain]} for gain in (0.7, 1, 1.4)]},
+    "quadruple tank, with an unseen disturbance": TEXTBOOK["quadruple tank"] | {"track": [0, 1], "integral": True, "disturbance": {"std": 0.5}},
+}
 # fmt: on

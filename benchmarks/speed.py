@@ -151,6 +151,18 @@ def oracle():
             row("the same, per gain in a stack of 1,024", ours / 1024, list(rivals)[np.argmin(others)], min(others), 40)
 
 
+def sets():
+    carts, K = pgenvs.load_plant("two-carts"), np.full((2, 4), 0.1)
+    plants = [
+        carts.replace(A=carts.A + 0.01 * rng.standard_normal((4, 4)), B=carts.B + 0.01 * rng.standard_normal((4, 2)))
+        for _ in range(1024)
+    ]
+    env, loop = gym.make(LQR, plant=plants), {"Slycot": lambda: [peers.control_gradient(p, K) for p in plants]}
+    race("cost and gradient, per plant in a set of 1,024", lambda: env.unwrapped.oracle.evaluate(K), loop, 30, 1024)
+    rivals = {"NumPy": peers.numpy_set_rollouts(plants, K, LANES, 100)}
+    race("episodes of that set", lambda: pgenvs.rollout(env, K, LANES, seed=0), rivals, 4, 100 * LANES)
+
+
 def pixels():
     single, batch = ImageObservation(gym.make(PENDULUM)), ImageObservation(gym.make_vec(PENDULUM, 256))
     one, many, theirs = best_seconds(run(single, 200), run(batch, 200), run(peers.pygame_pendulum(), 200))
@@ -374,7 +386,7 @@ def machine():
 
 SECTIONS = {
     f.__name__: f
-    for f in (steps, vector, episodes, oracle, pixels, gradients, training, width, agents, startup, machine)
+    for f in (steps, vector, episodes, oracle, sets, pixels, gradients, training, width, agents, startup, machine)
 }
 
 if __name__ == "__main__":

@@ -158,17 +158,19 @@ def train(
 def play(
     agent: tyro.conf.Positional[Path],
     gif: Path | None = None,
+    plot: Path | None = None,
     env: str | None = None,
     env_set: tuple[str, ...] = (),
     seed: int = 0,
     episodes: int = 1,
     agent_class: str | None = None,
 ) -> None:
-    """Show a saved agent in a window, or write a GIF.
+    """Show a saved agent in a window, or write a GIF or a plot.
 
     Args:
         agent: The file that `pgenvs train` wrote.
         gif: Write this file instead of opening a window.
+        plot: Draw the first episode's states, outputs and inputs in this file, beside the best controller's.
         env: An id to use instead of the env that the agent was trained on.
         env_set: KEY=VALUE keywords of that env.
         seed: Of the first episode.
@@ -188,28 +190,54 @@ def play(
     if agent_class is not None:
         registry.agent_class(agent_class)  # Once it is imported, `load` finds it.
     choice = None if env is None else choose_env(_env(env, None, None, None, env_set))
-    commands.play(agent, choice, gif, checks.count("--seed", seed, 0), checks.count("--episodes", episodes))
+    commands.play(
+        agent, choice, gif, _figure_file(plot), checks.count("--seed", seed, 0), checks.count("--episodes", episodes)
+    )
+
+
+def _figure_file(path: Path | None) -> Path | None:
+    if path is not None and path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"--plot must end in .png, .pdf or .svg; got {path}.")
+    return path
 
 
 def solve(
-    plant: tyro.conf.Positional[str], dt: float | None = None, time: str | None = None, gamma: float | None = None
+    plant: tyro.conf.Positional[str],
+    dt: float | None = None,
+    time: str | None = None,
+    gamma: float | None = None,
+    env_set: tuple[str, ...] = (),
+    hinf_bound: float | None = None,
+    plot: Path | None = None,
 ) -> None:
-    """Print a linear plant's optimal gain and cost, closed-loop poles and open-loop cost.
+    """Print a linear plant's optimal gain and cost, closed-loop poles, margins and open-loop cost.
 
     Args:
         plant: A name from `pgenvs list`, or a .mat, .npz or .json file.
         dt: Says that the file is continuous-time, and gives the sampling period.
         time: continuous or discrete, for a file that holds a loose Ts or dt.
         gamma: The discount per step.
+        env_set: KEY=VALUE keywords that change the plant or pose a problem, such as track=[0] or delay=2.
+        hinf_bound: Find the best gain whose H∞ norm is below this.
+        plot: Draw an episode's states, outputs and inputs in this file.
     """
+    import gymnasium as gym
+
     from pgenvs import load_plant
 
-    from .commands import show_solution
+    from . import commands
+    from .responses import plot_responses
 
-    found = load_plant(plant, dt=dt, time=time, gamma=gamma)
-    if dt is None and time is None:
+    plot, options = _figure_file(plot), _pairs("--env-set", env_set)
+    given: Any = {name: value for name, value in {"dt": dt, "time": time, "gamma": gamma}.items() if value is not None}
+    steps = options.pop("max_episode_steps", None) if plot else None
+    found = load_plant(plant, **options | given)
+    if dt is None and time is None and found.dt is None:
         print("Taken as discrete-time. For a continuous-time file, give --dt.")
-    show_solution(found)
+    best = commands.show_solution(found, hinf_bound)
+    if plot is not None:
+        env = gym.make("pgenvs/LQG-v0", plant=found, max_episode_steps=steps or found.horizon)
+        commands.save_figure(plot_responses(env, {} if hinf_bound is None else {"bounded": best}), plot)
 
 
 def audit(

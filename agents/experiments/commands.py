@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pgenvs.oracles.controllers import DynamicController
+from pgenvs.oracles.controllers import TimeVaryingGain
 from pgenvs.oracles.oracle import Oracle
 from pgenvs.oracles.riccati import NoOptimumError
 from pgenvs.plants.catalogue import CATALOGUE
-from pgenvs.plants.linear import LinearPlant
 from pgenvs.registry import ENVIRONMENTS
 
 from .. import storage
 from ..registry import AGENTS, load
 from ..saving import saved_env
 from . import tables
-from .run import Run, train
+from .responses import plot_responses
+from .run import MARGIN_STATES, Run, has_quick_margins, train
 from .study import Study
 
 
@@ -36,32 +36,54 @@ def show_catalogue() -> None:
     tables.show("Agents", ["name", "class", ""], [[name, kind, text] for name, (kind, _, text) in AGENTS.items()])
 
 
-def show_solution(plant: LinearPlant) -> None:
-    """Print the optimum of state feedback, and of output feedback if the plant has a sensor."""
-    oracle = Oracle(plant.with_full_state())
+def show_solution(plant: Any, hinf_bound: float | None = None) -> Any:
+    """Print the optimum of state feedback, and of output feedback if the plant has a sensor. Return the last one."""
+    oracle = Oracle(plant)
     print(plant)
-    if _show_optimum(oracle, "state feedback"):
-        K = oracle.optimum().K
-        print(f"K* (u = -K x) =\n{K}\nclosed-loop poles = {np.real_if_close(oracle.poles(K))}")
-    print(f"open-loop cost = {oracle.evaluate(0 * plant.B.T).C_K:.10g}")
+    if hinf_bound is not None or oracle.against != "optimum":
+        return _show_optimum(oracle, "best known" if oracle.against != "optimum" else "within the bound", hinf_bound)
+    best = _show_optimum(Oracle(plant.with_full_state()), "state feedback")
+    print(f"open-loop cost = {oracle.evaluate(np.zeros((plant.inputs, plant.outputs))).C_K:.10g}")
     if not plant.sees_state:
-        oracle = Oracle(plant)
         print("\nFrom the sensors, with a Kalman filter:")
-        if _show_optimum(oracle, "output feedback"):
+        if (best := _show_optimum(oracle, "output feedback")) is not None:
             print(f"Kalman gain =\n{oracle.kalman.filter_gain[-1]}")
-            if isinstance(K := oracle.optimum().K, DynamicController):
-                print(f"closed-loop poles = {np.real_if_close(oracle.poles(K))}")
+    elif plant.states <= MARGIN_STATES and best is not None and not plant.signals:
+        print(f"least H∞ norm of any gain = {oracle.least_hinf_norm()[0]:.7g}")
+    return best
 
 
-def _show_optimum(oracle: Oracle, kind: str) -> bool:
-    """Print the least cost, and say whether a controller has it."""
+def _show_optimum(oracle: Oracle, kind: str, hinf_bound: float | None = None) -> Any:
+    """Print the least cost and what has it, and return that, if anything does."""
     try:
-        print(f"C* = {oracle.optimum().C_K:.10g} ({oracle.plant.criterion} cost, {kind})")
+        best = oracle.optimum(hinf_bound=hinf_bound)
     except NoOptimumError as error:
+        if oracle.against != "optimum" or hinf_bound is not None:
+            raise
         print(error)
         with contextlib.suppress(NoOptimumError):
             print(f"Stable loops approach C* = {oracle.optimal_cost():.10g} ({oracle.plant.criterion} cost, {kind})")
-    return oracle.has_optimum
+        return None
+    print(f"C* = {best.C_K:.10g} ({best.criterion} cost, {kind})")
+    K, seen = best.K, "x" if oracle.plant.sees_state else "y"
+    if best.C_each is not None:
+        print(f"on the worst plant, plant[{best.C_each.argmax()}]: {best.C_worst:.10g}")
+    if isinstance(K, np.ndarray):
+        print(f"K* (u = -K {seen}) =\n{K}")
+    if isinstance(K, TimeVaryingGain):
+        print("It varies with time" + (f". At step 0, K* (u = -K x) =\n{K[0]}" if seen == "x" else "."))
+        return K
+    print(f"closed-loop poles = {np.real_if_close(oracle.poles(K))}")
+    if has_quick_margins(oracle):
+        print(oracle.margins(K))
+    return K
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    """Write a figure."""
+    with storage.atomic(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
+    print(f"Saved {path}")
 
 
 def train_and_save(study: Study, out: Path) -> None:
@@ -88,9 +110,9 @@ def train_and_save(study: Study, out: Path) -> None:
         print(f"The policy does not stabilise the plant. {run.advice}")
 
 
-def play(path: Path, env: Any, gif: Path | None, seed: int, episodes: int) -> None:
-    """Run a saved agent in a window, or into a GIF."""
-    mode = {"render_mode": "human" if gif is None else "rgb_array"}
+def play(path: Path, env: Any, gif: Path | None, plot: Path | None, seed: int, episodes: int) -> None:
+    """Run a saved agent in a window, or into a GIF or a plot."""
+    mode = {"render_mode": "human" if gif is None and plot is None else "rgb_array"}
     env = saved_env(storage.read_agent(path)[0].get("env"), path, **mode) if env is None else env.make(**mode)
     agent, frames = load(path, env), []
     for episode in range(episodes):
@@ -104,6 +126,8 @@ def play(path: Path, env: Any, gif: Path | None, seed: int, episodes: int) -> No
             if done:
                 break
         print(f"episode {episode + 1}: return {total:.6g}")
+    if plot is not None:
+        save_figure(plot_responses(env, {"learnt": agent}, seed=seed), plot)
     env.close()
     if gif is not None:
         with storage.atomic(gif) as file:

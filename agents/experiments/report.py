@@ -28,6 +28,7 @@ from .study import AgentChoice, EnvChoice, stored_env
 _RESULTS = (
     "env", "agent", "seed", "status", "metric", "value", "steps", "seconds", "steps_to_target", "seconds_to_target",
     "stable", "exact", "settled", "uses_model", "given_start", "error", "against", "return",
+    "hinf_norm", "disk_margin", "lowest_gain", "highest_gain", "phase_margin",
 )  # fmt: skip
 _CURVES = ("env", "agent", "seed", "steps", "seconds", "metric", "value")
 _CAPTIONS = {
@@ -66,6 +67,7 @@ class _Section:
     notes: list[str] = field(default_factory=list)
     errors: list[tuple[str, str]] = field(default_factory=list)
     help: list[list[str]] = field(default_factory=list)
+    margins: list[list[str]] = field(default_factory=list)
     images: list[tuple[str, str]] = field(default_factory=list)
 
     def table(self, target: float) -> tuple[list[str], list[list[str]], list[str]]:
@@ -107,6 +109,7 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
     page = jinja2.Template(source, autoescape=True).render(
         sections=sections,
         folder=folder,
+        margins_heading=tables.MARGINS,
         help_heading=fairness.HEADING,
         settings=json.dumps(shown, indent=1, ensure_ascii=False),
     )
@@ -114,6 +117,8 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
     if not quiet:
         for section in sections:
             tables.show(section.title, *section.table(folder.target))
+            if section.margins:
+                tables.show("Median margins", tables.MARGINS, section.margins)
         print(f"Report: {folder.path / 'report.html'}")
     return Comparison(summaries, folder.path)
 
@@ -139,6 +144,8 @@ def _read_section(folder: Folder, e: int, results: Writer, curves: Writer) -> _S
             section.summaries.append(statistics.summarise(section.title, agent, metric, runs, folder.target))
             marks = [f"[{mark}]" for mark in tables.marks(section.summaries[-1]) if mark in ("M", "K0")]
             section.traces.append(_trace(" ".join([agent, *marks]), runs, metric))
+            if margins := [run.margins for run in runs if run.margins]:
+                section.margins.append(tables.margins_row(agent, margins))
             section.errors += [(agent, run.error) for run in runs if run.error][:1]
             section.notes += [f"{agent} ended unstable. {run.advice}" for run in runs if run.advice][:1]
     if folder.help is not None:
@@ -158,7 +165,8 @@ def _result(run: Run, metric: str, target: float) -> list[Any]:
         *statistics.crossing(run, metric, target),
     ]
     marks = [run.stable, run.exact, run.settled, run.uses_model, run.given_start]
-    return [*outcome, *marks, last_line(run.error), run.against if metric == "gap" else "", run.episode_return]
+    against, margins = run.against if metric == "gap" else "", run.margins or [""] * 5
+    return [*outcome, *marks, last_line(run.error), against, run.episode_return, *margins]
 
 
 def last_line(error: str) -> str:

@@ -1,5 +1,6 @@
 """One run: train one agent on one env with one seed, and measure it on the way."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -16,9 +17,11 @@ from typing import Any
 import numpy as np
 
 import pgenvs
-from pgenvs.audit.gap import episode_return, has_gap
+from pgenvs.audit.gap import episode_return, exact_form, has_gap
 from pgenvs.audit.linearity import fitted_gain
+from pgenvs.oracles.controllers import Feedback
 from pgenvs.rollouts.describe import describe
+from pgenvs.rollouts.rollout import runnable
 from pgenvs.shipping import one_thread
 
 from ..base import Agent
@@ -29,6 +32,8 @@ from .study import AgentChoice, EnvChoice
 _ONE_AT_A_TIME = threading.Lock()
 _EPISODES = 256
 LARGEST_DRAWN_GAIN = 256
+# Margins are worked out unasked for so many states, and so many inputs over all the plants.
+MARGIN_STATES, MARGIN_LOOPS = 40, 32
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Run:
         gains: The policy's gain, or the one that fits it best, where the report can draw it.
         status: "ok", "diverged" (infinite cost) or "failed" (an exception, which `error` holds).
         advice: What to try if it diverged.
+        margins: A linear policy's H∞ norm, disk margin, lowest and highest gain, and phase margin, in the end.
     """
 
     metric: str = "gap"
@@ -59,6 +65,13 @@ class Run:
     advice: str = ""
     against: str = "optimum"
     episode_return: float | None = None
+    margins: list[float] | None = None
+
+
+def has_quick_margins(oracle: Any) -> bool:
+    """Say whether margins take well under a second."""
+    plant = oracle.plant
+    return bool(plant.states <= MARGIN_STATES and len(plant.members) * plant.inputs <= MARGIN_LOOPS)
 
 
 class Meter:
@@ -71,7 +84,8 @@ class Meter:
         small = facts.observations * facts.actions <= LARGEST_DRAWN_GAIN
         self._draws = facts.shows_state and run.metric == "gap" and small and facts.is_linear
         self._is_linear = facts.is_linear
-        self.episode_return: float | None = None
+        self._facts = facts
+        self._final: tuple[float, Feedback | None] | None = None
         self.agent: Any = None
         self._due, self._last, self._start = 0.0, 0, time.perf_counter()
 
@@ -95,8 +109,8 @@ class Meter:
         """Evaluate now. An update that ends past the budget counts only if it was the first."""
         run, agent, paused = self.run, self.agent, time.perf_counter()
         if run.steps and (steps == run.steps[-1] > 0 or (within_budget and steps > self._budget and run.steps[-1] > 0)):
-            if last and self.episode_return is None and steps == run.steps[-1]:
-                self.episode_return = episode_return(self._env, agent)
+            if last and self._final is None and steps == run.steps[-1]:
+                self._keep_final()
             return
         if run.metric == "gap":
             try:
@@ -108,7 +122,7 @@ class Meter:
         else:
             value = -pgenvs.rollout(self._env, agent, 10, seed=0).cost.mean()
         if last:
-            self.episode_return = episode_return(self._env, agent)
+            self._keep_final()
         run.steps.append(steps)
         run.seconds.append(paused - self._start)
         run.values.append(float(value))
@@ -118,6 +132,19 @@ class Meter:
         # An exact gap is nearly free; a sampled one takes as long as many updates.
         self._due = 1.03 * steps if run.exact else max(1.2 * steps, self._budget / 100)
         self._start += time.perf_counter() - paused
+
+    def _keep_final(self) -> None:
+        """Keep the return, and the linear controller if there is one, of what may be the last policy."""
+        feedback = exact_form(runnable(self.agent, self._facts), self._facts)
+        self._final = episode_return(self._env, self.agent), feedback
+
+    def finish(self) -> None:
+        """Add what is measured only of the last policy."""
+        (self.run.episode_return, feedback), oracle = self._final or (None, None), self._facts.linear_oracle
+        if feedback is not None and oracle is not None and has_quick_margins(oracle):
+            with contextlib.suppress(pgenvs.PrecisionError):
+                found = oracle.margins(feedback)
+                self.run.margins = [found.hinf_norm, found.disk_margin, *found.gain_range, found.phase_margin]
 
 
 def train(
@@ -156,7 +183,7 @@ def train(
         # Someone else's agent may have changed its policy after its last callback.
         del run.steps[-1:], run.seconds[-1:], run.values[-1:], run.gains[-1:]
     meter.measure(meter.steps() or steps, within_budget, last=True)
-    run.episode_return = meter.episode_return
+    meter.finish()
     if not math.isfinite(run.values[-1]):
         run.status, run.advice = "diverged", advice(agent, choice, describe(scoring_env), steps)
 

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ MARKS = {
     "~": "gap sampled, not exact",
     "+": "in some runs the regret had not died out when the episode ended, so the true gap is larger",
 }
+MARGINS = ["agent", "H∞ norm", "disk margin", "lowest gain", "highest gain", "phase margin, °"]
 AGAINST = {
     "bound": "Gaps are against a bound: the optimum with the whole state in view. The true gaps are at most these.",
     "best known": "Gaps are against the best known controller, which may not be optimal, so they can be negative.",
@@ -89,6 +91,11 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
         rows,
         notes + [f"[{mark}] {note}" for mark, note in MARKS.items() if any(mark in marks(s) for s in summaries)],
     )
+
+
+def margins_row(agent: str, margins: Sequence[Sequence[float]]) -> list[str]:
+    """Return the medians of some runs' margins, as a row under `MARGINS`."""
+    return [agent, *(f"{statistics.median(column):.4g}" for column in zip(*margins, strict=True))]
 
 
 def show(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> None:

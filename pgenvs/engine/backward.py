@@ -11,7 +11,7 @@ from ..kernels.arrays import aligned_zeros, clip
 from ..kernels.intrinsics import FLAT, ROWS, call, copy, unpack
 from ..kernels.jit import helper, kernel, routine
 from ..kernels.threads import split
-from .lanes import final_slope, lanes_of
+from .lanes import lanes_of, own_product
 from .layouts import DIVERGED, RUNNING, TERMINATED, Backward, Program
 from .task import Task
 
@@ -46,7 +46,7 @@ def step_back(
     for i in range(width if program.last_step else 0):
         for r in range(n if v.status[i] == RUNNING and later[i] == TERMINATED else 0):
             bars[r, i] += (
-                2 * bars[n, i] * final_slope(program.final_weights, v.p, lanes_of(packed, after, after).x, r, i)
+                2 * bars[n, i] * own_product(program.final_weights, v.p, lanes_of(packed, after, after).x, r, i)
             )
     call(function.address, function.data, v.p, v.x, applied, v.z, out, bars)
     for r in range(n):

@@ -85,6 +85,15 @@ def observe(packed: Array, block: Array, spare: Array) -> int:
     return 0
 
 
+@helper
+def own_product(matrices: Array, p: Array, x: Array, row: int, lane: int) -> float:
+    """Return one entry of M·x, where M is the square matrix of the lane's own plant."""
+    first, total = ((int(p[0, lane]) if len(p) else 0) * len(x) + row) * len(x), 0.0
+    for column in range(len(x)):
+        total += matrices[first + column] * x[column, lane]
+    return total
+
+
 @routine(FLAT, ROWS, ROWS, ROWS, types.int64)
 def start(packed: Array, block: Array, spare: Array, x0: Array, offset: int) -> int:
     """Begin an episode in each UNBORN lane: from its key, or from row offset + lane of x0 if that has rows."""
@@ -98,6 +107,10 @@ def start(packed: Array, block: Array, spare: Array, x0: Array, offset: int) -> 
     if len(program.start_factor) and not len(x0):
         fill_normal(v.keys, v.steps, START, box[:n])
     apply(program.start_factor, box[:n], gaussian, 0.0)
+    for i in range(width if len(program.own_means) else 0):
+        for r in range(n):
+            shift = program.own_means[int(v.p[0, i]) * n + r] - program.start_mean[r]
+            gaussian[r, i] = shift + own_product(program.own_factors, v.p, box[:n], r, i)
     own_box = program.start_box.address != 0
     if _has_gaps(program.start_box, v, box) and _ask_python(
         packed, block, spare, program.start_box.in_python, box, False
@@ -127,15 +140,6 @@ def _diverge_beyond(bounds: Array, X: Array, status: Array) -> None:
         bound = bounds[r]
         for i in range(len(status)):
             status[i] = status[i] if abs(X[r, i]) <= bound else max(status[i], DIVERGED)
-
-
-@inline
-def final_slope(weights: Array, p: Array, x: Array, row: int, lane: int) -> float:
-    """Return one entry of weight·x, for the final weight of a lane's plant."""
-    first, total = ((int(p[0, lane]) if len(p) else 0) * len(x) + row) * len(x), 0.0
-    for column in range(len(x)):
-        total += weights[first + column] * x[column, lane]
-    return total
 
 
 @routine(FLAT, ROWS, ROWS, types.int64)
@@ -171,7 +175,7 @@ def advance(packed: Array, block: Array, spare: Array, regret: bool) -> int:
         if v.steps[i] == program.last_step and v.status[i] == RUNNING:
             v.status[i] = TERMINATED
             for r in range(n):
-                v.out[n, i] += v.x[r, i] * final_slope(program.final_weights, v.p, v.x, r, i)
+                v.out[n, i] += v.x[r, i] * own_product(program.final_weights, v.p, v.x, r, i)
     if program.terminates.address:
         if _has_gaps(program.terminates, v, v.out):
             failure = _ask_python(packed, block, spare, program.terminates.in_python, v.out[:1], True)

@@ -77,6 +77,8 @@ class Task:
             start_mean=d.start.mean,
             start_factor=compress(d.start.factor),
             start_half_width=d.start.half_width,
+            own_means=d.own_means,
+            own_factors=d.own_factors,
             action_low=low,
             action_high=high,
             action_bound=scales.action_bound,

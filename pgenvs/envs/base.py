@@ -47,6 +47,7 @@ class EnvBase:
             "criterion": self.task.truth.criterion,
             "unbounded_actions": not self.task.dynamics.clips,
             "partial_sensors": not self.plant.sees_state,
+            "uncertain": bool(self.task.dynamics.ranges),
             "mask": None if mask is None else mask.tolist(),
         }
         self._drawn = tuple(self.task.dynamics.ranges)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..checks import Array
 from .controllers import Feedback, as_feedback
 from .descent import LineSearch, QuasiNewton, anneal, cost_of, gauss_newton
 from .riccati import NoOptimumError, solve_scaled

@@ -6,20 +6,18 @@ The model-based agents take these steps one at a time. `best_known.py` takes the
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy
 
 from ..checks import Array
 from .controllers import Feedback
+from .costs import Costs
 from .lyapunov import PrecisionError
 from .riccati import NoOptimumError
 
-if TYPE_CHECKING:
-    from .oracle import Oracle
-
-Direction = Callable[["Oracle", Feedback, Array], Array]
+Direction = Callable[[Costs, Feedback, Array], Array]
 
 # A step must gain this share of what the slope promises, and that must be more than round-off in the cost.
 ARMIJO = 1e-4
@@ -32,7 +30,7 @@ ANNEALING_MARGIN = 0.98
 STALLED_ROUNDS, STALLED_RADIUS, STALLED_NORM = 5, 1e-5, 1e-3
 
 
-def cost_of(oracle: "Oracle", K: Feedback) -> float:
+def cost_of(oracle: Costs, K: Feedback) -> float:
     """Return the cost, or inf if it is too close to the edge to step there."""
     try:
         return float(oracle.evaluate(K).C_K)
@@ -57,11 +55,11 @@ class LineSearch:
         """Drop what was learnt about the last cost's curvature."""
         self._alpha = 0.0
 
-    def direction(self, oracle: "Oracle", K: Feedback, gradient: Array) -> Array:
+    def direction(self, oracle: Costs, K: Feedback, gradient: Array) -> Array:
         """Return the direction uphill."""
         return self._direction(oracle, K, gradient)
 
-    def step(self, oracle: "Oracle", K: Feedback) -> tuple[Feedback, bool]:
+    def step(self, oracle: Costs, K: Feedback) -> tuple[Feedback, bool]:
         """Take one step, and say whether none lowers the cost any more."""
         here = oracle.evaluate(K)
         direction = self.direction(oracle, K, here.grad_C)
@@ -76,7 +74,7 @@ class LineSearch:
             alpha /= 2
         return K, True
 
-    def run(self, oracle: "Oracle", K: Feedback, steps: int) -> Feedback:
+    def run(self, oracle: Costs, K: Feedback, steps: int) -> Feedback:
         """Take up to so many steps on a new cost."""
         self.forget()
         for _ in range(steps if math.isfinite(cost_of(oracle, K)) else 0):
@@ -103,7 +101,7 @@ class QuasiNewton(LineSearch):
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=20)
         self._last: tuple[Array, Array] | None = None
 
-    def direction(self, oracle: "Oracle", K: Feedback, gradient: Array) -> Array:
+    def direction(self, oracle: Costs, K: Feedback, gradient: Array) -> Array:
         point, slope = (K.gain / self.units).ravel(), (gradient * self.units).ravel()
         if self._last is not None and (point - self._last[0]) @ (slope - self._last[1]) > 0:
             self._pairs.append((point - self._last[0], slope - self._last[1]))
@@ -117,13 +115,13 @@ class QuasiNewton(LineSearch):
         return direction
 
 
-def gauss_newton(oracle: "Oracle", K: Feedback, gradient: Array) -> Array:
+def gauss_newton(oracle: Costs, K: Feedback, gradient: Array) -> Array:
     """The `Direction` that is free of units."""
     direction: Array = oracle.gauss_newton(K)
     return direction
 
 
-def anneal(oracle: "Oracle", K: Feedback, max_norm: float | None = None) -> Feedback:
+def anneal(oracle: Costs, K: Feedback, max_norm: float | None = None) -> Feedback:
     """Return a controller of finite cost: ease the problem until K has one, improve K, ease it less, and so on.
 
     An unstable loop is eased by a discount (Perdomo, Umenberger and Simchowitz), and an H∞ bound by raising it.
@@ -132,13 +130,16 @@ def anneal(oracle: "Oracle", K: Feedback, max_norm: float | None = None) -> Feed
         NoOptimumError: If that finds none.
     """
     search, radii, norms = QuasiNewton(gauss_newton, max_norm=max_norm), [], []
+    gamma = 0.0
     while not math.isfinite(cost_of(oracle, K)):
         radius = abs(oracle.poles(K)[0])
         if oracle.hinf_bound is None or radius >= 1:
             radii.append(radius)
             if _stalled(radii, STALLED_RADIUS):
                 raise NoOptimumError("No stabilising controller of this form was found. One may still exist.")
-            eased = oracle.eased(ANNEALING_MARGIN / radius**2)
+            # A slow loop can stay within any fixed margin, so go at least most of the way to the edge.
+            gamma = max(ANNEALING_MARGIN / radius**2, min(gamma, 1 / radius**2) / 4 + 0.75 / radius**2)
+            eased = oracle.eased(min(gamma, (1 - STALLED_RADIUS) / radius**2))
         else:
             norms.append(oracle.hinf_norm(K))
             if _stalled(norms, STALLED_NORM):

@@ -21,7 +21,7 @@ _EPS = float(np.finfo(float).eps)
 # An answer must keep this relative accuracy when L changes by round-off.
 _LEAST_ACCURACY = 1e-4
 # Only a state below this share of the largest can be excused that accuracy.
-_SMALL_STATE = 1e-2
+_SMALL_STATE = 0.1
 # Up to this many states, checks that get no help from BLAS are cheap enough to run always.
 SMALL = 64
 

@@ -60,8 +60,9 @@ class Dynamics:
         clips: Whether actions are clipped to it.
         ranges: For each row of p, the parameter's name and the range that it is drawn from.
         whole_parameters: Whether only the whole part of a parameter counts.
+        own_means, own_factors: If not empty, these replace those of `start`, for each value of the first parameter.
         last_step: If above 0, episodes terminate after so many steps, and then pay xᵀ·weight·x.
-        final_weights: That weight, for each whole value of the first parameter.
+        final_weights: That weight, for each value of the first parameter.
         termination_cost: Added to the cost of the step that ends an episode.
         nanoseconds: A rough time per lane and step, to decide on threads; 0 if it runs in Python.
         uses_blas: Whether its products are large enough for BLAS to start threads.
@@ -81,6 +82,8 @@ class Dynamics:
     clips: bool = False
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     whole_parameters: bool = False
+    own_means: Array = field(default_factory=lambda: np.zeros(0))
+    own_factors: Array = field(default_factory=lambda: np.zeros(0))
     last_step: int = 0
     final_weights: Array = field(default_factory=lambda: np.zeros(0))
     termination_cost: float = 0.0

@@ -15,7 +15,7 @@ from .linear import LinearPlant
 def _held(A: Any, B: Any, dt: float, **rest: Any) -> LinearPlant:
     """Sample the dynamics alone; the weights and covariances in `rest` are already per step."""
     sampled = LinearPlant(A, B, dt=dt)
-    return LinearPlant(sampled.A, sampled.B, **rest)
+    return LinearPlant(sampled.A, sampled.B, **rest, dt=dt, sampled=True)
 
 
 def _tridiagonal(size: int, middle: float, side: float) -> Array:

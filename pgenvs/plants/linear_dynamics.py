@@ -32,7 +32,7 @@ def _kernel(function: Callable[..., int], stacks: Sequence[Array], derivative: A
 
 
 def linear_dynamics(plants: Sequence[Any]) -> Dynamics:
-    """Compile `LinearPlant`s that have the same sizes, start and horizon. Each episode draws one of them."""
+    """Compile `LinearPlant`s that have the same sizes and horizon. Each episode draws one of them."""
     first, count = plants[0], len(plants)
     n, m = first.B.shape
     A, B, C, Q, R, N, Qf = (np.stack([getattr(plant, name) for plant in plants]) for name in (*"ABCQRN", "Qf"))
@@ -43,10 +43,13 @@ def linear_dynamics(plants: Sequence[Any]) -> Dynamics:
     sense = None
     if not all(plant.sees_state for plant in plants):
         sense = _kernel(linear.sense, (C, noise[:, n:]), _kernel(linear.sense_back, (C.mT, noise[:, :0])))
+    own_starts = any(np.any(p.x0_mean != first.x0_mean) or np.any(p.Sigma0 != first.Sigma0) for p in plants[1:])
     return Dynamics(
         step=_kernel(linear.step, (A, B, noise[:, :n], Q, R, 2 * N.mT), step_back),
         sense=sense,
-        start=Start(mean=first.x0_mean, factor=root(first.Sigma0), half_width=np.zeros(n)),
+        start=Start(mean=first.x0_mean, factor=np.eye(n) if own_starts else root(first.Sigma0), half_width=np.zeros(n)),
+        own_means=np.array([plant.x0_mean for plant in plants if own_starts]),
+        own_factors=np.array([root(plant.Sigma0) for plant in plants if own_starts]),
         inputs=m,
         outputs=first.outputs,
         noises=noise.shape[2],

@@ -11,11 +11,11 @@ from .linear import LinearPlant
 from .linear_dynamics import linear_dynamics
 
 _SIZES = ("states", "inputs", "outputs")
-_SHARED = ("gamma", "horizon", "criterion", "dt", "mask", "x0_mean", "Sigma0")
+_SHARED = ("gamma", "horizon", "criterion", "dt", "mask")
 
 
 class PlantSet:
-    """Equally likely plants, which may differ in their dynamics, sensors, noise and weights.
+    """Equally likely plants, which may differ in their dynamics, sensors, noise, weights and start.
 
     Attributes:
         members: The plants. Their sizes, and whatever else they must share, are also this object's attributes.
@@ -25,6 +25,8 @@ class PlantSet:
         self.members = tuple(plants)
         if not self.members:
             raise ValueError("The list of plants is empty.")
+        dt = next(filter(None, (plant.dt for plant in self.members)), None)
+        self.members = tuple(p if p.dt or not dt else p.replace(dt=dt, sampled=True) for p in self.members)
         for index, plant in enumerate(self.members):
             for name in (*_SIZES, *_SHARED):
                 its, first = getattr(plant, name), getattr(self.members[0], name)

@@ -100,7 +100,8 @@ def _contents(plant: Any, matrices: dict[str, Any]) -> Contents:
         return _from_system(plant)
     if plant is not None:
         raise ValueError(
-            f"plant must be a name, a file, a LinearPlant, a StateSpace or TransferFunction, or a list; got {plant!r:.60}."
+            f"plant must be a name, a file, a LinearPlant, a StateSpace, a TransferFunction or a list; got"
+            f" {plant!r:.60}."
         )
     if not (matrices.keys() >= {"A", "B"} or matrices.keys() >= {"num", "den"}):
         raise ValueError("Give both A and B, or a plant.")

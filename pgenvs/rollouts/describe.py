@@ -47,6 +47,7 @@ class Description:
         gamma: The env's discount; 1 if it names none.
         criterion: "total", "discounted" or "average" on a linear plant, whose cost runs on past the time limit;
             "terminal" on one that has a horizon; "finite-horizon" on our other plants; None on anyone else's env.
+        uncertain: Whether each episode is known to draw its plant.
         mask: Where a gain on the plant's own measurement may be non-zero, if that is restricted.
         partial_sensors: Whether the plant's own measurement is known to leave out part of the state.
         clips: Whether actions must stay within the action space. On our linear envs they need not, by default.
@@ -65,6 +66,7 @@ class Description:
     time_limit: int | None
     gamma: float
     criterion: str | None
+    uncertain: bool
     mask: Array | None
     partial_sensors: bool
     clips: bool
@@ -94,6 +96,14 @@ class Description:
     def looks_linear(self) -> bool:
         """Whether the plant is linear, and seen through no camera or lidar."""
         return self.is_linear and self.history is not None
+
+    @property
+    def compromises(self) -> bool:
+        """Whether a linear plant's best gain is a compromise: within a mask, among plants, or among steps.
+
+        Then more noise, or a shorter view ahead, makes another gain the best.
+        """
+        return self.is_linear and (self.mask is not None or self.uncertain or self.criterion == "terminal")
 
     @property
     def is_image(self) -> bool:
@@ -199,6 +209,7 @@ def describe(env: Any) -> Description:
         limit,
         gamma=env.metadata.get("gamma", 1.0),
         criterion=env.metadata.get("criterion"),
+        uncertain=env.metadata.get("uncertain", False),
         mask=None if env.metadata.get("mask") is None else np.array(env.metadata["mask"]),
         partial_sensors=env.metadata.get("partial_sensors", False),
         clips=not env.metadata.get("unbounded_actions", False),

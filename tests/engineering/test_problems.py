@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
-from helpers import LQG, LQR, assert_mean
+from helpers import LQG, LQR, assert_mean, spd
 
 import pgenvs
 from pgenvs import optimality_gap
@@ -54,6 +54,7 @@ def random_env(kind, setting, seed):
         weight, own = root @ root.T / 5, near(A)
         matrices = {"A": 0.7 * own / np.abs(np.linalg.eigvals(own)).max(), "B": near(B)}
         matrices |= {"Q": weight[:3, :3], "R": weight[3:, 3:], "N": weight[:3, 3:]}
+        matrices |= {"x0_mean": 0.5 * rng.standard_normal(3), "Sigma0": spd(rng, 3)}
         return matrices | ({"C": near(C), "S": 0.02 * near(C).T} if env_id == LQG else {})
 
     options = options | KINDS[kind] | {"plant": [plant() for _ in range(KINDS[kind].get("plant", 1))]}

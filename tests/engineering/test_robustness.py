@@ -118,8 +118,8 @@ def test_the_mixed_cost_its_gradient_and_its_optimum(seed):
         np.exp(1j * np.linspace(0, 2 * np.pi, 2000, endpoint=False))[:, None, None] * np.eye(3) - L, np.sqrt(plant.W)
     )
     power = G.conj().mT @ z.T @ np.block([[plant.Q, plant.N], [plant.N.T, plant.R]]) @ z @ G
-    assert found.C_K == pytest.approx(-(bound**2) * np.linalg.slogdet(np.eye(3) - power / bound**2)[1].mean())
-    assert oracle.evaluate(K, hinf_bound=1e5 * norm).C_K == pytest.approx(oracle.evaluate(K).C_K)
+    assert pytest.approx(-(bound**2) * np.linalg.slogdet(np.eye(3) - power / bound**2)[1].mean()) == found.C_K
+    assert pytest.approx(oracle.evaluate(K).C_K) == oracle.evaluate(K, hinf_bound=1e5 * norm).C_K
     assert [np.isfinite(oracle.evaluate(K, hinf_bound=s * norm).C_K) for s in (0.3, 0.999, 1.001)] == [
         False,
         False,
