@@ -1,12 +1,14 @@
 """Descent on the oracle's exact cost. No step ever leaves the set where that cost is finite."""
 
+import contextlib
+
 import numpy as np
 
 from pgenvs import checks
 from pgenvs.checks import Array
 from pgenvs.oracles.controllers import Feedback
 from pgenvs.oracles.costs import Costs
-from pgenvs.oracles.descent import LineSearch, QuasiNewton, anneal, cost_of
+from pgenvs.oracles.descent import LineSearch, QuasiNewton, anneal, cost_of, gauss_newton
 from pgenvs.oracles.oracle import Oracle
 from pgenvs.oracles.riccati import NoOptimumError
 
@@ -63,12 +65,14 @@ class GradientDescent(Agent):
         return start
 
     def _anneal(self, K: Feedback) -> Feedback:
+        """Find a finite cost by the agent's own steps, or else by stronger ones."""
+        with contextlib.suppress(NoOptimumError):
+            return anneal(self.oracle, K, self._search)
         try:
-            return anneal(self.oracle, K, self.max_norm)
+            return anneal(self.oracle, K, QuasiNewton(gauss_newton, max_norm=self.max_norm))
         except NoOptimumError as error:
-            raise NoOptimumError(
-                f"{error} Try K0{'' if self.facts.mask is not None else ', or policy=dynamic'}."
-            ) from None
+            remedy = "K0" if self.facts.mask is not None else 'policy="dynamic", or K0'
+            raise NoOptimumError(f"{error} Try {remedy}.") from None
 
     def warm_up(self) -> None:
         """It simulates nothing."""

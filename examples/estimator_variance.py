@@ -23,11 +23,10 @@ for name, label in names.items():
         objective = {"action_std": 0.5, "horizon": horizon}
         truth = env.unwrapped.oracle.evaluate(K, **objective).grad_C
         estimator = make_estimator(name, episodes=32, **objective)
-        errors.append(
-            32 * np.mean([np.sum((estimator(env, K, rng) - truth) ** 2) for _ in range(CALLS)]) / np.sum(truth**2)
-        )
+        errors.append(32 * np.mean([np.sum((estimator(env, K, rng) - truth) ** 2) for _ in range(CALLS)]))
     print(f"{label}: {errors[-1]:.3g} at {horizons[-1]} steps")
     plt.loglog(horizons, errors, "o-", label=label)
-plt.gca().set(xlabel="episode length", ylabel="variance of one episode's estimate / ‖∇C‖²")
+plt.gca().set(xlabel="episode length", ylabel="variance of one episode's estimate")
+plt.xticks(horizons, horizons)
 plt.legend()
-plt.savefig("estimator_variance.png")
+plt.savefig("estimator_variance.png", bbox_inches="tight")

@@ -10,7 +10,7 @@ import pgenvs
 env = gym.make("pgenvs/LQR-v0", A=np.eye(3), B=np.eye(3))
 K1 = np.array([[1, 0, -10], [-1, 1, 0], [0, 0, 1]])
 K2 = np.array([[1, -10, 0], [0, 1, 0], [-1, 0, 1]])
-_, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+figure, (left, right) = plt.subplots(1, 2, figsize=(11.5, 4), layout="constrained")
 
 # Both ends stabilise, and the middle does not.
 shares = np.linspace(0, 1, 401)
@@ -26,5 +26,5 @@ for name in ("gradient-descent", "natural-gradient", "gauss-newton", "policy-ite
     print(f"{name}: gap {gaps[-1]:.1e} after {len(gaps) - 1} updates")
     right.loglog(np.arange(1, len(gaps) + 1), np.maximum(gaps, 1e-14), label=name)
 right.set(xlabel="update", ylabel="gap to the optimum", title="Every method converges from K₁")
-right.legend()
+figure.legend(loc="outside right center", frameon=False)
 plt.savefig("exact_methods.png")

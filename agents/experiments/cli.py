@@ -35,6 +35,7 @@ def _env(name: str, plant: str | None, dt: float | None, time: str | None, optio
 
 def compare(
     study: tyro.conf.Positional[Path | None] = None,
+    suite: str | None = None,
     envs: tuple[str, ...] = (),
     agents: tuple[str, ...] = (),
     seeds: int | None = None,
@@ -54,6 +55,7 @@ def compare(
 
     Args:
         study: A TOML file with envs, agents, seeds, steps and target. Flags override it.
+        suite: standard or quick: fixed envs, budgets and seeds. The first has stored baselines.
         envs: Ids. Without any: pgenvs/LQR-v0.
         agents: Names from `pgenvs list`, or module:Class. Without any: reinforce ars.
         seeds: How many; 10 if not given.
@@ -72,13 +74,11 @@ def compare(
     from pgenvs import checks
 
     from .compare import run_study
-    from .study import listed, make_study, read_study
+    from .study import listed, make_study, read_study, with_defaults
 
     arguments = {} if study is None else read_study(study)
     flags = {"envs": envs or None, "agents": agents or None, "seeds": seeds, "steps": steps, "target": target}
-    arguments = (
-        {"envs": _LQR, "agents": ("reinforce", "ars")} | arguments | {k: v for k, v in flags.items() if v is not None}
-    )
+    arguments = with_defaults(arguments | {k: v for k, v in (flags | {"suite": suite}).items() if v is not None})
     shared = _env(_LQR, os.path.abspath(plant) if plant and os.path.isfile(plant) else plant, dt, time, env_set)
     del shared["id"]
     arguments["envs"] = [
@@ -151,7 +151,8 @@ def train(
         raise ValueError(f"{out} exists. Choose another --out file, or add --overwrite.")
     budget: Any = steps
     train_and_save(
-        make_study(_env(env, plant, dt, time, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget), out
+        make_study(_env(env, plant, dt, time, env_set), {"name": agent, **_pairs("--set", set)}, [seed], budget, 0.05),
+        out,
     )
 
 

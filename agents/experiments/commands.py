@@ -95,7 +95,7 @@ def train_and_save(study: Study, out: Path) -> None:
     run = Run()
     agents: list[Any] = []
     try:
-        steps = study.budget(0)
+        steps = study.budget(0, 0)
         train(study.envs[0], study.agents[0], study.seeds[0], steps, run, within_budget=False, created=agents.append)
     except BaseException:  # Ctrl-C, or an env that fails. What was learnt until then is kept.
         if agents and getattr(agents[0], "num_timesteps", None) != 0:

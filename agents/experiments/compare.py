@@ -13,17 +13,18 @@ from pgenvs import checks
 
 from .folder import Folder
 from .report import Comparison, last_line, write_report
-from .study import Study, make_study
+from .study import Study, make_study, with_defaults
 from .workers import Job, check_cluster, pack, run_jobs
 
 
 def compare(
-    envs: Any = "pgenvs/LQR-v0",
-    agents: Any = ("reinforce", "ars"),
+    envs: Any = None,
+    agents: Any = None,
     *,
-    seeds: Any = 10,
-    steps: int = 40_000,
+    seeds: Any = None,
+    steps: int | None = None,
     target: float = 0.05,
+    suite: str | None = None,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     cluster: str | None = None,
@@ -32,19 +33,21 @@ def compare(
     """Train every agent on every env with every seed, print a table, and write a report.
 
     Args:
-        envs: Each is an id, an env from `gym.make`, a function that makes one, or a dict with "id", "label"
-            and the keywords of `gym.make`.
+        envs: Each is an id, an env from `gym.make`, a function that makes one, or a dict with "id", "label",
+            "steps" and the keywords of `gym.make`. By default LQR-v0.
         agents: Each is a name, "module:Class", a class, or a dict with "name", "label", settings, and
-            lists of settings under "sweep".
-        seeds: How many, or a list.
-        steps: Each run's budget.
+            lists of settings under "sweep". By default REINFORCE and ARS.
+        seeds: How many, or a list; 10 by default.
+        steps: Each run's budget; 40,000 by default.
         target: The gap at which to report steps and seconds.
+        suite: "standard" or "quick": its envs, budgets and seeds, with any stored baselines beside the agents.
         out: The folder. Finished runs found there are kept. By default it is runs/<digest of the settings>.
         workers: Local processes; one per core by default. 1 runs in this process.
         cluster: The address of a Dask scheduler, to use instead.
         quiet: Print nothing.
     """
-    return run_study(make_study(envs, agents, seeds, steps, target), out, workers, cluster, quiet)
+    given = {"envs": envs, "agents": agents, "seeds": seeds, "steps": steps, "target": target, "suite": suite}
+    return run_study(make_study(**with_defaults(given)), out, workers, cluster, quiet)
 
 
 def run_study(
@@ -62,7 +65,7 @@ def run_study(
 
     def jobs() -> Iterator[Job]:
         for group, seeds in missing.items():
-            yield from (Job(group, payloads[group], seed, study.budget(group[1])) for seed in seeds)
+            yield from (Job(group, payloads[group], seed, study.budget(*group)) for seed in seeds)
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True, quiet=quiet), disable=quiet) as progress:

@@ -14,9 +14,19 @@ import pgenvs
 from .. import format_1, storage
 from .run import Run
 from .study import Study
+from .suites import read_baselines
 
 _PACKAGES = ("gymnasium", "numpy", "scipy", "numba", "torch", "stable-baselines3", "sb3-contrib", "cma")
-_OUTPUTS = ("runs", "results.csv", "curves.csv", "summary.csv", "report.html", "curves-*", "landscape-*")
+_OUTPUTS: tuple[str, ...] = (
+    "runs",
+    "results.csv",
+    "curves.csv",
+    "summary.csv",
+    "report.html",
+    "curves-*",
+    "landscape-*",
+)
+_OUTPUTS += ("table.md", "table.tex", "profile.*", "sensitivity-*", "aggregate.csv", "baselines.json")
 MANIFEST = "study.json"
 
 
@@ -40,6 +50,9 @@ class Folder:
         versions: Of pgenvs and its dependencies, when the study began.
         target: The gap at which to report steps and seconds.
         help: For each env and agent, what the agent saw and what help it had. 0.1.0 did not record that.
+        sweeps: For each agent, see `Study.sweeps`.
+        suite: The `Suite.stamp`, if the study is one.
+        baselines: That suite's, as they were when the study was run; see `read_baselines`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -54,6 +67,9 @@ class Folder:
             self.help: list[list[list[str]]] | None = record.get("help")
             self.envs: list[str] = [env["label"] for env in self.settings["envs"]]
             self.agents: list[str] = [agent["label"] for agent in self.settings["agents"]]
+            self.sweeps: list[dict[str, Any]] = record.get("sweeps", [{"values": {}}] * len(self.agents))
+            self.suite: dict[str, Any] | None = self.settings.get("suite")
+        self.baselines = read_baselines(path / "baselines.json", self.suite)
         self._digest = _digest(self.settings | {"seeds": None})
 
     @classmethod
@@ -69,7 +85,10 @@ class Folder:
             raise ValueError(f"{path} already holds {taken[0]}, from something else. Choose another output folder.")
         record = {"settings": identity, "versions": versions, "target": study.target, "help": study.help}
         with storage.atomic(path / MANIFEST) as file:
-            file.write(storage.stamped("study", record).encode())
+            file.write(storage.stamped("study", record | {"sweeps": study.sweeps()}).encode())
+        if study.suite and study.suite.path.exists():
+            with storage.atomic(path / "baselines.json") as file:
+                file.write(study.suite.path.read_bytes())
         return cls(path)
 
     def _check_same(self, identity: dict[str, Any]) -> None:
@@ -79,7 +98,7 @@ class Folder:
                 f"{self.path} holds runs of pgenvs {begun}, which are not mixed with those of {pgenvs.__version__}. "
                 f"Choose another output folder. To see the old results: pgenvs report {self.path}"
             )
-        changed = [key for key, value in identity.items() if self.settings.get(key) != value]
+        changed = [key for key in identity | self.settings if self.settings.get(key) != identity.get(key)]
         if "seeds" in changed and set(self.settings["seeds"]) < set(identity["seeds"]):
             changed.remove("seeds")
         if changed:
@@ -117,6 +136,11 @@ def read_run(path: Path) -> tuple[str, Run]:
     """Return the digest of a run's study, and the run."""
     with storage.reading(path, "run (delete it to run it again)"):
         content = storage.unstamped("run", path.read_bytes())
-        return content["study"], Run(
-            **content["run"] | {"values": [float(value) for value in content["run"]["values"]]}
-        )
+        return content["study"], as_run(content["run"])
+
+
+def as_run(stored: dict[str, Any]) -> Run:
+    """Return a run from its JSON data. A stored baseline has no seconds."""
+    values = [float(value) for value in stored["values"]]
+    run: dict[str, Any] = {"seconds": [math.nan] * len(values)} | stored | {"values": values}
+    return Run(**run)

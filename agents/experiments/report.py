@@ -7,7 +7,7 @@ import importlib.resources
 import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,13 @@ import jinja2
 import numpy as np
 
 from pgenvs import checks
+from pgenvs.checks import Array
 from pgenvs.rollouts.describe import describe
 
 from ..model_based import GradientDescent
-from . import fairness, figures, statistics, tables
-from .folder import Folder
+from . import fairness, figures, paper, statistics, sweeps, tables
+from .aggregate import Aggregate, aggregates
+from .folder import Folder, as_run
 from .run import Run, train
 from .statistics import Summary
 from .study import AgentChoice, EnvChoice, stored_env
@@ -30,10 +32,13 @@ _RESULTS = (
     "stable", "exact", "settled", "uses_model", "given_start", "error", "against", "return",
     "hinf_norm", "disk_margin", "lowest_gain", "highest_gain", "phase_margin",
 )  # fmt: skip
+_AGGREGATES = ("agent", "envs", "iqm", "iqm_low", "iqm_high", "mean", "mean_low", "mean_high")
 _CURVES = ("env", "agent", "seed", "steps", "seconds", "metric", "value")
 _CAPTIONS = {
     "curves": "Median over seeds, with the band between the quartiles. The thin line is the target. "
-    "An infinite gap runs along the top.",
+    "Gaps that are off the scale run along a shaded strip.",
+    "sensitivity": "The median result against each swept setting, with its 95% interval.",
+    "profile": "The share of all runs that end within each gap, with its 95% band. Higher is better.",
     "landscape": "The gap on a plane through K*, and the path of each agent's median run, projected on that plane. "
     "A network is drawn as the gain that fits it best. The black outline bounds the stabilising set.",
 }
@@ -46,10 +51,11 @@ Writer = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Comparison:
-    """The outcome: a `Summary` per env and agent, and the folder that holds everything."""
+    """The outcome: a `Summary` per env and agent, the folder that holds everything, and any `Aggregate`s."""
 
     summaries: list[Summary]
     folder: Path
+    aggregates: list[Aggregate]
 
     @property
     def failed(self) -> int:
@@ -67,6 +73,8 @@ class _Section:
     notes: list[str] = field(default_factory=list)
     errors: list[tuple[str, str]] = field(default_factory=list)
     help: list[list[str]] = field(default_factory=list)
+    gaps: dict[str, Array] = field(default_factory=dict)
+    sweeps: list[dict[str, Any]] = field(default_factory=list)
     margins: list[list[str]] = field(default_factory=list)
     images: list[tuple[str, str]] = field(default_factory=list)
 
@@ -92,8 +100,10 @@ def report(folder: str | os.PathLike[str], *, target: float | None = None, quiet
 
 def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) -> Comparison:
     """Write everything but the runs, and print the tables. An env that is None gets no figure that needs its oracle."""
+    keys = sweeps.swept_keys(folder.sweeps)
+    swept = [f"swept_{key}" for key in keys]
     with (
-        tables.csv_file(folder.path / "results.csv", _RESULTS) as results,
+        tables.csv_file(folder.path / "results.csv", [*_RESULTS, *swept]) as results,
         tables.csv_file(folder.path / "curves.csv", _CURVES) as curves,
     ):
         sections = [_read_section(folder, e, results, curves) for e in range(len(envs))]
@@ -101,12 +111,17 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
         if section.summaries:
             _draw(folder, e, section, env)
     summaries = list(itertools.chain.from_iterable(section.summaries for section in sections))
-    with tables.csv_file(folder.path / "summary.csv", [each.name for each in dataclasses.fields(Summary)]) as write:
-        for summary in summaries:
-            write(*dataclasses.astuple(summary))
+    heading = [*(each.name for each in dataclasses.fields(Summary)), *swept]
+    with tables.csv_file(folder.path / "summary.csv", heading) as write:
+        for section in sections:
+            for summary, sweep in zip(section.summaries, section.sweeps, strict=True):
+                write(*dataclasses.astuple(summary), *_swept(folder, sweep))
+    overview, groups, images = _write_overview(folder, sections, summaries)
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     shown = {key: folder.settings[key] for key in ("agents", "defaults") if key in folder.settings}
     page = jinja2.Template(source, autoescape=True).render(
+        overview=overview,
+        images=images,
         sections=sections,
         folder=folder,
         margins_heading=tables.MARGINS,
@@ -115,12 +130,65 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
     )
     folder.write("report.html", page.encode())
     if not quiet:
-        for section in sections:
+        for section in [] if folder.suite else sections:
             tables.show(section.title, *section.table(folder.target))
             if section.margins:
                 tables.show("Median margins", tables.MARGINS, section.margins)
+        if len(sections) > 1:
+            tables.show(*overview)
         print(f"Report: {folder.path / 'report.html'}")
-    return Comparison(summaries, folder.path)
+    return Comparison(summaries, folder.path, [each for group in groups for each in group])
+
+
+def _write_overview(
+    folder: Folder, sections: list[_Section], summaries: list[Summary]
+) -> tuple[paper.Table, list[list[Aggregate]], list[tuple[str, str]]]:
+    """Write what is about all the envs at once. Return the table, the aggregates, and the page's images."""
+    agents = dict.fromkeys(agent for section in sections for agent in section.gaps)
+    groups = aggregates({agent: {s.title: s.gaps[agent] for s in sections if agent in s.gaps} for agent in agents})
+    suite = folder.suite
+    title = f"The {suite['name']} suite of pgenvs, version {suite['version']}" if suite else "pgenvs comparison"
+    left_out = {
+        (env, _stored(name))
+        for name, each in folder.baselines.items()
+        for env in set(folder.envs) - each["envs"].keys()
+    }
+    table = paper.overview(title, summaries, groups, left_out)
+    folder.write("table.md", paper.markdown(table).encode())
+    folder.write("table.tex", paper.latex(table).encode())
+    if not groups:
+        return table, [], []
+    with tables.csv_file(folder.path / "aggregate.csv", _AGGREGATES) as write:
+        for each in itertools.chain.from_iterable(groups):
+            write(each.agent, len(each.envs), *each.iqm, *each.mean)
+    return table, groups, [_save(folder, "profile", "", figures.profiles(title, groups))]
+
+
+def _stored(name: str) -> str:
+    return f"{name} (stored)"
+
+
+def _swept(folder: Folder, sweep: dict[str, Any]) -> list[Any]:
+    return [sweeps.cell(sweep["values"].get(key)) for key in sweeps.swept_keys(folder.sweeps)]
+
+
+def _save(folder: Folder, kind: str, suffix: str, figure: Any) -> tuple[str, str]:
+    """Write a figure, and return it with its caption as the page takes them."""
+    png = figures.encoded(figure, "png")
+    folder.write(f"{kind}{suffix}.png", png)
+    folder.write(f"{kind}{suffix}.pdf", figures.encoded(figure, "pdf"))
+    return base64.b64encode(png).decode(), _CAPTIONS[kind]
+
+
+def _entries(folder: Folder, e: int) -> Iterator[tuple[str, dict[str, Any], list[str] | None, dict[int, Run]]]:
+    """Yield each agent's label, sweep, help, and runs on an env by their seeds; and then each stored baseline's."""
+    seeds = folder.settings["seeds"]
+    for a, agent in enumerate(folder.agents):
+        runs = {seed: run for seed in seeds if (run := folder.load((e, a), seed)) is not None}
+        yield agent, folder.sweeps[a], None if folder.help is None else folder.help[e][a], runs
+    for name, baseline in folder.baselines.items():
+        if own := baseline["envs"].get(folder.envs[e]):
+            yield _stored(name), {"values": {}}, own["help"], dict(zip(seeds, map(as_run, own["runs"]), strict=True))
 
 
 def _metric(folder: Folder, e: int) -> str:
@@ -132,24 +200,28 @@ def _metric(folder: Folder, e: int) -> str:
 def _read_section(folder: Folder, e: int, results: Writer, curves: Writer) -> _Section:
     """Summarise an env's runs, and write their rows."""
     section, metric, seeds = _Section(folder.envs[e]), _metric(folder, e), folder.settings["seeds"]
-    for a, agent in enumerate(folder.agents):
-        found = {seed: run for seed in seeds if (run := folder.load((e, a), seed)) is not None}
+    helps = {}
+    for agent, sweep, cells, found in _entries(folder, e):
+        helps |= {agent: cells} if cells else {}
         if len(found) < len(seeds):
             section.notes.append(f"{agent}: only {len(found)} of {len(seeds)} runs have been done.")
         for seed, run in found.items():
-            results(section.title, agent, seed, *_result(run, metric, folder.target))
+            results(section.title, agent, seed, *_result(run, metric, folder.target), *_swept(folder, sweep))
             for steps, seconds, value in zip(run.steps, run.seconds, run.values, strict=True):
                 curves(section.title, agent, seed, steps, seconds, metric, value)
         if runs := list(found.values()):
             section.summaries.append(statistics.summarise(section.title, agent, metric, runs, folder.target))
+            section.sweeps.append(sweep)
+            if metric == "gap":
+                section.gaps[agent] = np.array([statistics.final_value(run, metric) for run in runs])
             marks = [f"[{mark}]" for mark in tables.marks(section.summaries[-1]) if mark in ("M", "K0")]
             section.traces.append(_trace(" ".join([agent, *marks]), runs, metric))
             if margins := [run.margins for run in runs if run.margins]:
                 section.margins.append(tables.margins_row(agent, margins))
             section.errors += [(agent, run.error) for run in runs if run.error][:1]
             section.notes += [f"{agent} ended unstable. {run.advice}" for run in runs if run.advice][:1]
-    if folder.help is not None:
-        section.help, verdict = fairness.layout(folder.agents, folder.help[e])
+    if helps:
+        section.help, verdict = fairness.layout(list(helps), list(helps.values()))
         section.notes.insert(0, verdict)
     return section
 
@@ -187,17 +259,15 @@ def _draw(folder: Folder, e: int, section: _Section, env: EnvChoice | None) -> N
     if env is None and any(len(trace.gains) for trace in section.traces):
         section.notes.append("This env is made by code that the folder does not hold, so its landscape is not drawn.")
     if env is not None and facts is not None and (oracle := facts.oracle) is not None:
-        if oracle.plant.states <= _REFERENCE_STATES:
-            steps = min(folder.settings["steps"], _REFERENCE_UPDATES * (facts.time_limit or 1))
+        if oracle.plant.states <= _REFERENCE_STATES and not folder.suite:
+            steps = min(env.steps or folder.settings["steps"], _REFERENCE_UPDATES * (facts.time_limit or 1))
             reference = _reference(env, facts.env, steps)
         if plane := figures.landscape(section.title, oracle, section.traces):
             drawn["landscape"] = plane
     drawn = {"curves": figures.curves(section.title, metric, section.traces, reference, folder.target)} | drawn
-    for name, figure in drawn.items():
-        png = figures.encoded(figure, "png")
-        folder.write(f"{name}-{e + 1}.png", png)
-        folder.write(f"{name}-{e + 1}.pdf", figures.encoded(figure, "pdf"))
-        section.images.append((base64.b64encode(png).decode(), _CAPTIONS[name]))
+    if figure := sweeps.sensitivity(section.title, list(zip(section.sweeps, section.summaries, strict=True))):
+        drawn["sensitivity"] = figure
+    section.images = [_save(folder, kind, f"-{e + 1}", figure) for kind, figure in drawn.items()]
 
 
 def _reference(env: EnvChoice, made: Any, steps: int) -> figures.Trace | None:

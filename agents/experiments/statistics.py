@@ -130,8 +130,11 @@ def summarise(env: str, agent: str, metric: str, runs: list[Run], target: float)
 
 def quartile_curves(runs: list[Run], metric: str, axis: str) -> tuple[Array, Array]:
     """Return points along "steps" or "seconds", and the three quartiles of the latest evaluation there."""
-    measured = [[x for x, steps in zip(getattr(run, axis), run.steps, strict=True) if steps] for run in runs]
-    measured = [xs for xs in measured if xs]
+    measured = [
+        [x for x, steps in zip(getattr(run, axis), run.steps, strict=True) if steps and not math.isnan(x)]
+        for run in runs
+    ]
+    measured = [xs for xs in measured if xs]  # A stored baseline's seconds are NaN.
     if not measured:
         return np.zeros(0), np.zeros((3, 0))
     grid = np.unique(np.concatenate(measured))

@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import tomllib
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,9 @@ from ..base import Agent
 from ..registry import AGENTS, agent_class, checked_settings, import_from_here
 from ..saving import as_data
 from . import fairness
+from .suites import Suite, find_suite
 
-KEYS = ("envs", "agents", "seeds", "steps", "target")
+KEYS = ("envs", "agents", "seeds", "steps", "target", "suite")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +43,14 @@ class EnvChoice:
 
     Attributes:
         plant: For a function, a digest of the plant that it made, whatever it read to make it.
+        steps: The budget of its runs, if that is not the study's.
     """
 
     label: str
     source: Any
     options: dict[str, Any]
     plant: str = ""
+    steps: int | None = None
 
     def make(self, **extra: Any) -> Any:
         """Return a new env."""
@@ -57,12 +61,18 @@ class EnvChoice:
 
 @dataclass(frozen=True, eq=False)
 class AgentChoice:
-    """An agent's class with one choice of settings, and its own budget of `steps` if that is not the study's."""
+    """An agent's class with one choice of settings, and its own budget of `steps` if that is not the study's.
+
+    Attributes:
+        family, swept: The label that it shares with the rest of a sweep, and its own values in that.
+    """
 
     label: str
     kind: Any
     settings: dict[str, Any]
     steps: int | None = None
+    family: str = ""
+    swept: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +82,7 @@ class Study:
     Attributes:
         in_use: For each env and agent, the settings that the agent chose there; None unless it is an `Agent`.
         help: Likewise, what it sees and what help it has, in words.
+        suite: The suite that it is, if its envs, budgets and seeds are exactly those.
     """
 
     envs: tuple[EnvChoice, ...]
@@ -81,20 +92,26 @@ class Study:
     target: float
     in_use: list[list[dict[str, Any] | None]]
     help: list[list[list[str]]]
+    suite: Suite | None = None
 
     def groups(self) -> Iterator[tuple[int, int]]:
         """Yield the index of each env with that of each agent."""
         return itertools.product(range(len(self.envs)), range(len(self.agents)))
 
-    def budget(self, agent: int) -> int:
-        """Return the steps of each run of the agent with this index."""
-        return self.agents[agent].steps or self.steps
+    def budget(self, env: int, agent: int) -> int:
+        """Return the steps of each run of the env and the agent with these indices."""
+        return self.agents[agent].steps or self.envs[env].steps or self.steps
+
+    def sweeps(self) -> list[dict[str, Any]]:
+        """Return each agent's place in a sweep, as JSON data."""
+        return [{"family": agent.family, "values": _describe(agent.swept)} for agent in self.agents]
 
     def identity(self) -> dict[str, Any]:
         """Return everything that decides the results, as JSON data."""
         agents = [{"label": a.label, "class": a.kind, "settings": a.settings, "steps": a.steps} for a in self.agents]
         content = {"envs": self.envs, "agents": agents, "seeds": list(self.seeds), "steps": self.steps}
-        return {name: _describe(value) for name, value in (content | {"defaults": self.in_use}).items()}
+        content |= {"defaults": self.in_use} | ({"suite": self.suite.stamp} if self.suite else {})
+        return {name: _describe(value) for name, value in content.items()}
 
 
 def _describe(value: Any) -> Any:
@@ -150,9 +167,11 @@ def _is_file(plant: Any) -> bool:
 
 
 def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
-    """Check an id, an env, a function, or a table with "id", "label" and the keywords of `gym.make`."""
+    """Check an id, an env, a function, or a table with "id", "label", "steps" and the keywords of `gym.make`."""
     options = _table("envs", entry, "id")
     source, label = options.pop("id"), options.pop("label", None)
+    own_steps = callable(source) and "steps" in inspect.signature(source).parameters
+    steps = checks.count("An env's steps", options.pop("steps")) if "steps" in options and not own_steps else None
     if isinstance(source, gym.Env):
         if source.spec is None:
             raise ValueError("This env was not made by gym.make, so workers cannot make it. Give a function that does.")
@@ -191,7 +210,7 @@ def choose_env(entry: Any, folder: Path = Path()) -> EnvChoice:
         made = json.dumps([_describe(facts.task.plant), facts.time_limit])
         choice = EnvChoice(str(label), source, options, hashlib.sha256(made.encode()).hexdigest()[:16])
     env.close()
-    return choice
+    return dataclasses.replace(choice, steps=steps)
 
 
 def choose_agents(entry: Any) -> Iterator[AgentChoice]:
@@ -209,15 +228,12 @@ def choose_agents(entry: Any) -> Iterator[AgentChoice]:
         raise ValueError(f"The agent {name} has no {missing[0]} method.")
     for values in itertools.product(*sweep.values()):
         swept = dict(zip(sweep, values, strict=True))
-        text = (
-            _labelled(name if name in AGENTS else kind.__name__, settings | swept)
-            if label is None
-            else _labelled(str(label), swept)
-        )
+        base, shown = (name if name in AGENTS else kind.__name__, settings) if label is None else (str(label), {})
+        text = _labelled(base, shown | swept)
         chosen, steps = settings | swept, None
         if "steps" in chosen and "steps" not in inspect.signature(kind).parameters:
             steps = checks.count(f"The steps of {text}", chosen.pop("steps"))
-        yield AgentChoice(text, kind, implied | checked_settings(kind, chosen), steps)
+        yield AgentChoice(text, kind, implied | checked_settings(kind, chosen), steps, _labelled(base, shown), swept)
 
 
 def listed(entries: Any) -> list[Any]:
@@ -225,13 +241,27 @@ def listed(entries: Any) -> list[Any]:
     return list(entries) if isinstance(entries, list | tuple) else [entries]
 
 
+def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the arguments of `make_study` that are missing or None: from the suite, if one is named."""
+    given = {key: value for key, value in given.items() if value is not None}
+    usual = {"envs": "pgenvs/LQR-v0", "agents": ("reinforce", "ars"), "seeds": 10, "steps": 40_000, "target": 0.05}
+    if "suite" in given:
+        suite = find_suite(given["suite"])
+        usual |= suite.arguments()
+        if "steps" in given:
+            usual["envs"] = [entry | {"steps": given["steps"]} for entry in suite.arguments()["envs"]]
+        elif suite.path.exists() and not given.keys() & {"envs", "seeds"}:  # The stored baselines are enough.
+            usual["agents"] = ()
+    return usual | given
+
+
+def _is_suite(suite: Suite, envs: Any, agents: Sequence[AgentChoice], seeds: Sequence[int]) -> bool:
+    same_envs = _describe(listed(envs)) == _describe(suite.arguments()["envs"])
+    return same_envs and list(seeds) == list(range(suite.seeds)) and not any(agent.steps for agent in agents)
+
+
 def make_study(
-    envs: Any = "pgenvs/LQR-v0",
-    agents: Any = ("reinforce", "ars"),
-    seeds: Any = 10,
-    steps: int = 40_000,
-    target: float = 0.05,
-    folder: Path = Path(),
+    envs: Any, agents: Any, seeds: Any, steps: int, target: float, suite: str | None = None, folder: Path = Path()
 ) -> Study:
     """Check a comparison. Each of our agents is built once on each env, so that it can refuse now."""
     seeds = (
@@ -244,29 +274,37 @@ def make_study(
         checks.number("target (a share, such as 0.05)", target, 0, 1, above=True),
     )
     chosen = tuple(choice for entry in listed(agents) for choice in choose_agents(entry))
-    study = Study(tuple(choose_env(entry, folder) for entry in listed(envs)), chosen, seeds, steps, target, [], [])
+    named = find_suite(suite) if suite and _is_suite(find_suite(suite), envs, chosen, seeds) else None
+    if suite and not named:
+        warnings.warn(
+            f"With other envs, budgets or seeds this is not the {suite} suite, and has no baselines.", stacklevel=2
+        )
+    choices = tuple(choose_env(entry, folder) for entry in listed(envs))
+    study = Study(choices, chosen, seeds, steps, target, [], [], named)
     for what, names in (
         ("envs", [e.label for e in study.envs]),
         ("agents", [a.label for a in chosen]),
         ("seeds", list(seeds)),
     ):
-        if not names or len(set(names)) < len(names):
+        if not (names or (named and named.path.exists())) or len(set(names)) < len(names):
             raise ValueError(f"{what} must list at least one, and none twice (a label tells two apart); got {names}.")
     for env in study.envs:
         facts = describe(env.make())
-        in_use = [_settings_in_use(agent, facts.env, env.label) for agent in chosen]
+        in_use = [_settings_in_use(agent, facts.env, env.label, bool(named)) for agent in chosen]
         study.in_use.append(in_use)
         study.help.append([fairness.describe_help(settings, facts.is_image) for settings in in_use])
     return study
 
 
-def _settings_in_use(choice: AgentChoice, env: Any, env_label: str) -> dict[str, Any] | None:
+def _settings_in_use(choice: AgentChoice, env: Any, env_label: str, may_fail: bool) -> dict[str, Any] | None:
     """Build an agent, and return its settings as data."""
     if not (inspect.isclass(choice.kind) and issubclass(choice.kind, Agent)):
         return None
     try:
         settings = choice.kind(env, seed=0, **choice.settings).settings()
     except ValueError as error:
+        if may_fail:  # A suite cannot leave out an env, so these runs fail, and count as the worst.
+            return None
         raise ValueError(f"{choice.label} cannot run on {env_label}: {error}") from error
     del settings["seed"]
     described: dict[str, Any] = _describe({name: as_data(value) for name, value in settings.items()})
@@ -282,7 +320,7 @@ def stored_env(stored: dict[str, Any]) -> EnvChoice | None:
     if not isinstance(source, str) or not source.removeprefix("pgenvs:").startswith("pgenvs/LQ"):
         return None
     try:
-        choice = EnvChoice(stored["label"], source, options)
+        choice = EnvChoice(stored["label"], source, options, steps=stored.get("steps"))
         choice.make()
     except (ValueError, TypeError):  # Its plant was a file that has gone, or an object known only by its name.
         return None

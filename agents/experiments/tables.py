@@ -32,11 +32,14 @@ AGAINST = {
 
 def _figure(value: float, metric: str) -> str:
     if not math.isfinite(value):
-        return str(value)
-    return f"{value:.4g}" if metric != "gap" else f"{100 * value:.3g}%" if value < 9.99 else f"{100 * value:,.0f}%"
+        return str(value).replace("inf", "∞").replace("nan", "–")
+    if metric != "gap":
+        return f"{value:.3g}" if metric == "seconds" else f"{value:.4g}"
+    value = value if abs(value) > 1e-12 else 0.0  # Else it is round-off.
+    return f"{100 * value:,.0f}%" if 9.99 <= value < 1e4 else f"{100 * value:.3g}%"
 
 
-def _interval(value: float, low: float, high: float, metric: str) -> str:
+def interval(value: float, low: float, high: float, metric: str) -> str:
     return _figure(value, metric) + ("" if math.isnan(low) else f" [{_figure(low, metric)}, {_figure(high, metric)}]")
 
 
@@ -67,13 +70,13 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
         rows.append(
             [
                 " ".join([s.agent, *(f"[{mark}]" for mark in marks(s))]),
-                _interval(s.median, s.median_low, s.median_high, metric),
-                _interval(s.iqm, s.iqm_low, s.iqm_high, metric),
+                interval(s.median, s.median_low, s.median_high, metric),
+                interval(s.iqm, s.iqm_low, s.iqm_high, metric),
                 "–" if s.episode_return is None else f"{s.episode_return:.4g}",
                 f"{s.steps:,.0f}",
-                f"{s.seconds:.3g}",
+                _figure(s.seconds, "seconds"),
                 f"{s.steps_to_target:,.0f}" if crossed else missed,
-                f"{s.seconds_to_target:.3g}" if crossed else missed,
+                _figure(s.seconds_to_target, "seconds") if crossed else missed,
                 "–" if s.stable is None else f"{s.stable:.0%}",
                 str(s.diverged),
                 str(s.failed),

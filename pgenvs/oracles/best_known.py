@@ -52,7 +52,7 @@ def search_best(oracle: "Oracle") -> Feedback:
 
 def _descend(oracle: "Oracle", K: Feedback) -> Feedback:
     rough, fine = LineSearch(gauss_newton), QuasiNewton(gauss_newton)
-    K = rough.run(oracle, anneal(oracle, K), FIRST_STEPS)
+    K = rough.run(oracle, anneal(oracle, K, fine), FIRST_STEPS)
     for _ in range(ROUNDS):
         before, (H, Y) = cost_of(oracle, K), oracle.metrics(K)
         curvature = np.outer(np.diag(H), np.diag(Y))

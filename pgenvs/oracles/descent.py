@@ -121,7 +121,7 @@ def gauss_newton(oracle: Costs, K: Feedback, gradient: Array) -> Array:
     return direction
 
 
-def anneal(oracle: Costs, K: Feedback, max_norm: float | None = None) -> Feedback:
+def anneal(oracle: Costs, K: Feedback, search: LineSearch) -> Feedback:
     """Return a controller of finite cost: ease the problem until K has one, improve K, ease it less, and so on.
 
     An unstable loop is eased by a discount (Perdomo, Umenberger and Simchowitz), and an H∞ bound by raising it.
@@ -129,7 +129,7 @@ def anneal(oracle: Costs, K: Feedback, max_norm: float | None = None) -> Feedbac
     Raises:
         NoOptimumError: If that finds none.
     """
-    search, radii, norms = QuasiNewton(gauss_newton, max_norm=max_norm), [], []
+    radii, norms = [], []
     gamma = 0.0
     while not math.isfinite(cost_of(oracle, K)):
         radius = abs(oracle.poles(K)[0])

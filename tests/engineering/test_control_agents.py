@@ -58,7 +58,7 @@ def test_a_report_has_margins_and_can_be_rebuilt(here):
     assert [s.against for s in result.summaries] == ["optimum", *["best known"] * 3, "optimum", "bound"]
     assert [s.exact for s in result.summaries] == [True] * 5 + [False]
     with (here / "study/results.csv").open() as file:
-        assert all(float(row["disk_margin"]) > 0 for row in csv.DictReader(file))
+        assert all((float(row["disk_margin"]) > 0) == (row["stable"] == "True") for row in csv.DictReader(file))
     assert [s.median for s in report("study", quiet=True).summaries] == [s.median for s in result.summaries]
     assert (here / "study/report.html").read_text("utf-8").count("disk margin") == 6
 
