@@ -90,20 +90,21 @@ def steps():
         "`gym.make` step, Pendulum",
         run(gym.make(PENDULUM), 200),
         {"Pendulum-v1": run(gym.make("Pendulum-v1"), 200)},
-        3,
+        3.5,
         200,
     )
 
 
 def vector():
-    cartpole = stepping(gym.make_vec("CartPole-v1", LANES), rng.integers(2, size=LANES), 101)
-    race(
-        "vector step, 4,096 lanes, LQR, oracle on",
-        run(gym.make_vec(LQR, LANES), 101),
-        {"NumPy CartPole": cartpole},
-        3,
-        101 * LANES,
-    )
+    for lanes in (16, LANES):
+        rivals = {"NumPy CartPole": stepping(gym.make_vec("CartPole-v1", lanes), rng.integers(2, size=lanes), 101)}
+        race(
+            f"vector step, {lanes:,} lanes, LQR, oracle on", run(gym.make_vec(LQR, lanes), 101), rivals, 4, 101 * lanes
+        )
+    race("vector step, 1 lane", run(gym.make_vec(LQR, 1), 101), {"our single env": run(gym.make(LQR), 101)}, 0.67, 101)
+
+
+def isolated_rivals():
     theirs = isolated()
     ours = best_seconds(run(gym.make_vec(PENDULUM, LANES, **TWIN), 201))[0] / (201 * LANES)
     row("vector step, 4,096 lanes, Pendulum", ours, "gymnax", theirs["gymnax step"], 3)
@@ -122,7 +123,7 @@ def vector():
 
 
 def episodes():
-    for n, goal in [(4, 10), (11, 2), (32, 2), (90, 1), (256, 1)]:
+    for n, goal in [(4, 12), (11, 2), (32, 2.5), (90, 1), (256, 1)]:
         for W in (0, 0.1):
             env = gym.make(LQR, plant="two-carts" if n == 4 else f"random:states={n},inputs={n // 4}", W=W)
             plant, lanes = env.unwrapped.plant, LANES if n <= 32 else 512
@@ -168,6 +169,57 @@ def pixels():
     one, many, theirs = best_seconds(run(single, 200), run(batch, 200), run(peers.pygame_pendulum(), 200))
     row("a 64×64 colour frame with its step", one / 200, "Pendulum-v1 and pygame", theirs / 200, 40)
     row("the same, in a batch of 256", many / 200 / 256, "Pendulum-v1 and pygame", theirs / 200, 150)
+
+
+def sensors():
+    """Rollouts of our own policies through a sensor, beside that sensor's time alone."""
+    for name, sensor, lanes in (("lidar", LidarObservation, LANES), ("pixel", ImageObservation, 256)):
+        env, envs = sensor(gym.make(PENDULUM)), sensor(gym.make_vec(PENDULUM, lanes))
+        agent, simulator = ARS(env, seed=0).learn(1), envs.unwrapped.simulator
+        envs.reset(seed=0)
+        alone = functools.partial(envs.sensor.read, None, simulator.moment(), None)
+        ours, theirs = best_seconds(functools.partial(pgenvs.rollout, env, agent, lanes, seed=0), alone, rounds=3)
+        row(
+            f"{name} rollouts of an agent, {lanes:,} lanes",
+            ours / 200 / lanes,
+            "the sensor alone",
+            theirs / lanes,
+            0.67,
+        )
+
+
+def learners():
+    """Training where it is slowest, and how much of a baseline's time is ours."""
+    import cProfile
+    import pstats
+
+    import torch
+
+    torch.set_num_threads(1)
+    for kind in (REINFORCE, ARS):
+        for label, env in (
+            ("30 states", gym.make(LQR, plant="random:states=30,inputs=8")),
+            ("LQG", gym.make("pgenvs/LQG-v0")),
+        ):
+            seconds = best_seconds(lambda kind=kind, env=env: kind(env, seed=0).learn(100_000), rounds=2)[0]
+            row(f"{kind.__name__} training, {label}, per step", seconds / 100_000)
+    for name, env_id, steps in [
+        ("ppo", LQR, 40_000),
+        ("sac", LQR, 10_000),
+        ("ppo", PENDULUM, 20_000),
+        ("sac", PENDULUM, 5000),
+    ]:
+        agent, profile = make_agent(name, env_id, seed=0).learn(steps // 4), cProfile.Profile()
+        profile.runcall(agent.learn, steps)
+        # Ours is all that SB3 calls in the env and in the callback, and what we do between its calls.
+        stats = pstats.Stats(profile)
+        ours = sum(
+            spent[3]
+            for (file, _, function), (*_, callers) in stats.stats.items()
+            for (caller, *_), spent in callers.items()
+            if "sb3" in Path(file).parts and "stable_baselines3" in caller and Path(file).name != "networks.py"
+        )
+        print(f"| SB3's share of our {name} on {env_id} | {1 - ours / stats.total_tt:.0%} | | | 90% |")
 
 
 def gradients():
@@ -386,7 +438,23 @@ def machine():
 
 SECTIONS = {
     f.__name__: f
-    for f in (steps, vector, episodes, oracle, sets, pixels, gradients, training, width, agents, startup, machine)
+    for f in (
+        steps,
+        vector,
+        isolated_rivals,
+        sensors,
+        learners,
+        episodes,
+        oracle,
+        sets,
+        pixels,
+        gradients,
+        training,
+        width,
+        agents,
+        startup,
+        machine,
+    )
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A batch of lanes, stepped from Python. The single env, the vector env and stepped rollouts each own one."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numba import types
 from ..checks import Array
 from ..kernels.arrays import aligned_zeros
 from ..kernels.intrinsics import FLAT, ROWS, copy, part, unpack
-from ..kernels.jit import helper, inline, kernel, routine
+from ..kernels.jit import helper, inline, kernel, routine, unchecked
 from ..kernels.noise import NEXT_EPISODE, bits
 from ..kernels.threads import split
 from ..sensors.base import Moment
@@ -118,6 +119,13 @@ def step(first: int, last: int, program: Array, blocks: Array, actions: Array, r
     return 0
 
 
+@functools.cache
+def unchecked_step() -> Any:
+    """Return `step` for arrays that a `Simulator` has made."""
+    flat, square, cube = np.zeros(1), np.zeros((2, 2)), np.zeros((2, 2, 2))
+    return unchecked(step, 0, 0, flat, cube, square, True, flat)
+
+
 class Report(NamedTuple):
     """What each lane shows after a reset or a step, as `Results` lays it out. The arrays are fresh."""
 
@@ -211,13 +219,19 @@ class Simulator:
 
     def step(self, actions: Any, name: str = "actions") -> Array:
         """Apply actions (lanes, inputs), and return the flat results that `report` splits."""
-        task = self.task
-        self.load(actions, name, self.actions.shape)
+        task, out = self.task, np.empty(self.size)
+        if type(actions) is np.ndarray and actions.shape == self.actions.shape and actions.dtype.kind == "f":
+            self.actions[...] = actions
+        else:
+            self.load(actions, name, self.actions.shape)
         task.simulated += self.lanes
-        out = np.empty(self.size)
         arguments = task.program, self.blocks, self.actions, self.regret, out
-        nanoseconds = self.lanes * (task.dynamics.nanoseconds + 5 * bool(task.dynamics.nanoseconds))
-        if status := split(step, len(self.blocks), nanoseconds, *arguments, blas=task.dynamics.uses_blas):
+        if len(self.blocks) == 1:
+            status = unchecked_step()(0, 1, *arguments)
+        else:
+            nanoseconds = self.lanes * (task.dynamics.nanoseconds + 5 * bool(task.dynamics.nanoseconds))
+            status = split(unchecked_step(), len(self.blocks), nanoseconds, *arguments, blas=task.dynamics.uses_blas)
+        if status:
             self.fail(status, name)
         if self.keeps_transitions:
             self._keep(out, True)
@@ -247,6 +261,5 @@ class Simulator:
         """Split flat results."""
         observations, states, rewards, regrets, statuses = self._parts
         shape = self.lanes, -1
-        return Report(
-            out[observations].reshape(shape), out[states].reshape(shape), out[rewards], out[regrets], out[statuses]
-        )
+        parts = out[observations].reshape(shape), out[states].reshape(shape), out[rewards], out[regrets], out[statuses]
+        return tuple.__new__(Report, parts)  # Half the time of Report(...).

@@ -91,7 +91,8 @@ class OracleInfo:
                 least = self._truth.equivalent.optimal_cost(settings["horizon"] or self._usual_steps)
                 self.values["C_opt"] = np.full(gain.shape[:-2], least)[()]
             self._arrays = [(key, value) for key, value in self.values.items() if isinstance(value, np.ndarray)]
-            self._layouts = [(key, v.shape, v.dtype, (0, *v.strides)) for key, v in self.values.items()]
+            fields = np.dtype([(key, value.dtype, value.shape) for key, value in self.values.items()], align=True)
+            self._record = np.array(tuple(self.values.values()), fields) if self._lanes and gain.ndim == 2 else None
         self.settings = settings | {"K": K if isinstance(K, CONTROLLERS) else gain.copy()}
         self.per_lane = gain.ndim > 2
         memory = (feedback.history - 1) * plant.outputs + len(feedback.start)
@@ -107,13 +108,10 @@ class OracleInfo:
 
     def batched(self, lanes: int) -> dict[str, Any]:
         """Return the keys with a leading axis of lanes: shared ones as read-only views of one fresh copy."""
-        if self.per_lane:
+        if (record := self._record) is None:
             return self.single()
-        values = self.values
-        return {
-            key: np.ndarray((lanes, *shape), dtype, values[key].tobytes(), 0, strides)
-            for key, shape, dtype, strides in self._layouts
-        }
+        repeated = np.ndarray(lanes, record.dtype, record.tobytes(), 0, (0,))
+        return {key: repeated[key] for key in self.values}
 
     def take_options(self, options: dict[str, Any], others: tuple[str, ...]) -> None:
         """Apply the options of `reset` that concern the oracle, and refuse unknown ones."""

@@ -1,6 +1,5 @@
 """The single env."""
 
-import functools
 from typing import Any
 
 import gymnasium as gym
@@ -8,19 +7,12 @@ import numpy as np
 
 from ..checks import Array
 from ..engine.layouts import DIVERGED, RUNNING, TERMINATED
-from ..engine.simulator import step
-from ..kernels.jit import unchecked
+from ..engine.simulator import unchecked_step
 from ..kernels.noise import episode_keys
 from .base import METADATA, EnvBase
 
 # Vector envs and TorchRL batch 0-d arrays rightly, but not NumPy's bool scalars.
 _FALSE, _TRUE = np.array(False), np.array(True)
-
-
-@functools.cache
-def _unchecked_step() -> Any:
-    flat, square, cube = np.zeros(1), np.zeros((2, 2)), np.zeros((2, 2, 2))
-    return unchecked(step, 0, 0, flat, cube, square, True, flat)
 
 
 class PlantEnv(EnvBase, gym.Env[Array, Array]):
@@ -65,7 +57,7 @@ class PlantEnv(EnvBase, gym.Env[Array, Array]):
         else:
             simulator.load(action, "action", self._action_shape)
         out = np.empty(simulator.size)
-        if failure := _unchecked_step()(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
+        if failure := unchecked_step()(0, 1, task.program, simulator.blocks, simulator.actions, simulator.regret, out):
             simulator.fail(failure, "action")
         task.simulated += 1
         status = out.item(self._status)

@@ -64,7 +64,8 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.final: Moment
-        self._everywhere = np.ones(self.num_envs, bool)
+        self._everywhere, self._nowhere = np.ones(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        self._diverged = np.full(self.num_envs, DIVERGED)  # NumPy compares with an array faster than with a number.
         self._terminates = self.task.dynamics.may_terminate
         self.finished: Array | None = None
         self._calm = 0  # How many steps can be taken before some lane is truncated.
@@ -118,9 +119,8 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
         if finished is not None:
             report.rewards[finished] = report.regrets[finished] = 0
             report = self._restart(finished)._replace(rewards=report.rewards, regrets=report.regrets)
-        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
-        if self._terminates:
-            terminated = report.statuses == TERMINATED
+        terminated = report.statuses == TERMINATED if self._terminates else self._nowhere.copy()
+        truncated = self._nowhere.copy()
         if self._calm < 0:
             truncated = simulator.clock()[1] >= (self.max_episode_steps or _NEVER)
         info, observations = self._info(report, self.oracle_info.on_step), report.observations
@@ -143,12 +143,13 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
         info = self.oracle_info.batched(self.num_envs) if with_oracle else {}
         if self.simulator.regret:
             info["regret"] = report.regrets
-        info["state"], info["diverged"] = report.states, report.statuses == DIVERGED
+        info["state"], info["diverged"] = report.states, report.statuses == self._diverged
         present = (self._everywhere if lanes is None else lanes).copy()
         if self._drawn:
             drawn = dict(zip(self._drawn, self.simulator.parameters.T.copy(), strict=True))
             info["parameters"] = drawn | dict.fromkeys(_mask_keys(self._drawn), present)
-        info.update(dict.fromkeys(_mask_keys(tuple(info)), present))
+        for key in _mask_keys(tuple(info)):
+            info[key] = present
         if self.render_mode == "human":
             self.viewer.show(self.simulator.moment())
         return info
