@@ -15,13 +15,19 @@ from .descent import Descent, Steps
 from .estimators import discounts, policy_gradient
 from .parts.critics import Critic, ExactCritic
 from .parts.exploration import AdaptiveNoise
+from .parts.factored_critic import FactoredCritic
 from .parts.network_critic import NetworkCritic
 from .parts.part import AUTO, build
 from .parts.policy import Policy
 from .parts.quadratic_critic import QuadraticCritic
 from .parts.whitening import Whitening
 
-CRITICS: dict[str, type[Critic]] = {"quadratic": QuadraticCritic, "network": NetworkCritic, "exact": ExactCritic}
+CRITICS: dict[str, type[Critic]] = {
+    "quadratic": QuadraticCritic,
+    "factored": FactoredCritic,
+    "network": NetworkCritic,
+    "exact": ExactCritic,
+}
 
 
 class Usual(NamedTuple):
@@ -57,8 +63,8 @@ class REINFORCE(Descent):
 
     Attributes:
         estimator: Ψ: "trajectory", "cost-to-go", "baseline", "q", "advantage", "td", "gae" or "occupancy".
-        critic: "quadratic", "network", "exact" (which uses the model), or such a part. "fitted" picks the network
-            on our nonlinear envs, and the quadratic elsewhere.
+        critic: "quadratic", "factored", "network", "exact" (which uses the model), or such a part. "fitted" picks
+            the network on our nonlinear envs, the factored one on large linear ones, and the quadratic elsewhere.
         lam: λ of "gae".
         episodes: Per update; by default they grow with the number of weights.
         action_std: σ at the start.
@@ -222,7 +228,9 @@ class REINFORCE(Descent):
             raise ValueError('To do without a critic, use estimator="cost-to-go".')
         if value is True or value == "fitted":
             nonlinear = self.facts.criterion == "finite-horizon"
-            value = "network" if nonlinear and self.estimator not in estimators.NEED_Q else "quadratic"
+            factors = FactoredCritic.suits(self.facts) and self.policy.window.size == self.facts.observations
+            value = "factored" if factors else "quadratic"
+            value = "network" if nonlinear and self.estimator not in estimators.NEED_Q else value
         if isinstance(value, str):
             value = {"part": CRITICS[checks.choice("critic", value, [*CRITICS, "fitted"])].__name__}
         self.critic = build("critic", value, Critic)

@@ -233,7 +233,7 @@ def solve(
     given: Any = {name: value for name, value in {"dt": dt, "time": time, "gamma": gamma}.items() if value is not None}
     steps = options.pop("max_episode_steps", None) if plot else None
     found = load_plant(plant, **options | given)
-    if dt is None and time is None and found.dt is None:
+    if dt is None and time is None and Path(plant).is_file():
         print("Taken as discrete-time. For a continuous-time file, give --dt.")
     best = commands.show_solution(found, hinf_bound)
     if plot is not None:

@@ -87,7 +87,7 @@ class ValueAxis:
             return
         panel.set_yscale("log")
         powers = range(self._low, self._high + 1, 1 + (self._high - self._low) // 9)
-        ticks, ends = {10.0**power: percent(10.0**power) for power in powers}, [self._low, self._high]
+        ticks, ends = {10.0**power: percent(10.0**power) for power in powers}, [float(self._low), self._high]
         names = f"≤ {percent(_LOWEST_GAP)}", f"≥ {percent(_HIGHEST_GAP)}" if self._huge else "∞"
         for side, (shown, sign) in enumerate([(self._below, -1), (self._above, 1)]):
             if shown:

@@ -200,7 +200,7 @@ def _metric(folder: Folder, e: int) -> str:
 def _read_section(folder: Folder, e: int, results: Writer, curves: Writer) -> _Section:
     """Summarise an env's runs, and write their rows."""
     section, metric, seeds = _Section(folder.envs[e]), _metric(folder, e), folder.settings["seeds"]
-    helps = {}
+    helps: dict[str, list[str]] = {}
     for agent, sweep, cells, found in _entries(folder, e):
         helps |= {agent: cells} if cells else {}
         if len(found) < len(seeds):
@@ -237,7 +237,8 @@ def _result(run: Run, metric: str, target: float) -> list[Any]:
         *statistics.crossing(run, metric, target),
     ]
     marks = [run.stable, run.exact, run.settled, run.uses_model, run.given_start]
-    against, margins = run.against if metric == "gap" else "", run.margins or [""] * 5
+    against = run.against if metric == "gap" else ""
+    margins: list[Any] = [""] * 5 if run.margins is None else list(run.margins)
     return [*outcome, *marks, last_line(run.error), against, run.episode_return, *margins]
 
 

@@ -141,7 +141,7 @@ class Meter:
     def finish(self) -> None:
         """Add what is measured only of the last policy."""
         (self.run.episode_return, feedback), oracle = self._final or (None, None), self._facts.linear_oracle
-        if feedback is not None and oracle is not None and has_quick_margins(oracle):
+        if feedback and not feedback.by_time and oracle is not None and has_quick_margins(oracle):
             with contextlib.suppress(pgenvs.PrecisionError):
                 found = oracle.margins(feedback)
                 self.run.margins = [found.hinf_norm, found.disk_margin, *found.gain_range, found.phase_margin]

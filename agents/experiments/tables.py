@@ -25,7 +25,7 @@ MARKS = {
 }
 MARGINS = ["agent", "H∞ norm", "disk margin", "lowest gain", "highest gain", "phase margin, °"]
 AGAINST = {
-    "bound": "Gaps are against a bound: the optimum with the whole state in view. The true gaps are at most these.",
+    "bound": "Gaps are against a bound: the optimum with the state in view, or no limits. True gaps are no larger.",
     "best known": "Gaps are against the best known controller, which may not be optimal, so they can be negative.",
 }
 

@@ -2,6 +2,7 @@
 
 from .critics import ExactCritic
 from .exploration import AdaptiveNoise
+from .factored_critic import FactoredCritic
 from .network_critic import NetworkCritic
 from .optimisers import Adam, AdaptiveStep
 from .policy import Policy
@@ -14,6 +15,7 @@ __all__ = [
     "AdaptiveNoise",
     "AdaptiveStep",
     "ExactCritic",
+    "FactoredCritic",
     "GrowingBatch",
     "GrowingDiscount",
     "GrowingHorizon",

@@ -1,10 +1,12 @@
 """Images as a few numbers, for policies that are too small to look at pixels."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from pgenvs.checks import Array
+from pgenvs.kernels.projection import project
 
 # Enough for the leading components to settle. Halko, Martinsson and Tropp advise 5 to 10 spare directions.
 MOST_IMAGES = 2000
@@ -32,6 +34,9 @@ class Encoder:
         basis = np.ascontiguousarray(basis[:, :components].T / 255)
         return cls(basis, basis @ mean)
 
+    @functools.cached_property
+    def _by_pixel(self) -> Array:
+        return np.ascontiguousarray(self.basis.T, float)
+
     def __call__(self, images: Array) -> Array:
-        planes = np.moveaxis(images, -1, 1).astype(np.float32, order="C").reshape(-1, self.basis.shape[1])
-        return np.asarray(planes @ self.basis.T - self.offset, float).reshape(len(images), -1)
+        return np.reshape(project(images, self._by_pixel) - self.offset, (len(images), -1))

@@ -42,13 +42,17 @@ class Part:
 P = TypeVar("P", bound=Part)
 
 
+def _family(kind: type[P]) -> list[type[P]]:
+    return [kind, *(each for child in kind.__subclasses__() for each in _family(child))]
+
+
 def build(name: str, value: Any, kind: type[P], **defaults: Any) -> P:
     """Return a fresh part from True, a table of its settings, or a part. `defaults` fill the settings left open.
 
     A table may name a subclass of `kind` under "part".
     """
     if isinstance(value, dict):
-        kinds = {each.__name__: each for each in (kind, *kind.__subclasses__())}
+        kinds = {each.__name__: each for each in _family(kind)}
         value = dict(value)
         kind = kinds[checks.choice(f"part for {name}", value.pop("part", kind.__name__), kinds)]
         known = [field.name for field in dataclasses.fields(kind)]

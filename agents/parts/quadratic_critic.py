@@ -61,11 +61,14 @@ class QuadraticCritic(Critic):
         self._actions = min(facts.actions, self.most_inputs)
         self._axes: Array | None = None
         self._whitening = np.eye(self._size + self._actions)  # Lower triangular, so z stays a function of z alone.
+        self._samples = 0.0
+        self._seen = 0
+        self._start_sums()
+
+    def _start_sums(self) -> None:
         features = len(quadratic(np.ones(len(self._whitening))))
         self._gram = np.zeros((features, features))
         self._targets = np.zeros((features, 1 + len(quadratic(np.ones(self._size)))))
-        self._samples = 0.0
-        self._seen = 0
 
     def sees_only(self, window: Window) -> bool:
         """Say whether the critic sees this window, all of it and no more."""
@@ -92,25 +95,28 @@ class QuadraticCritic(Critic):
         means = rows(self.policy.means(batch))[:, : self._actions]
         if not chosen.all():
             now, later, costs, means = now[:, chosen], later[:, chosen], costs[chosen], means[chosen]
+        std = (np.zeros(self.window.actions) + std)[: self._actions]
+        self._learn(now, later, costs, means, std, endless=gamma == 1 and not batch.terminated.any())
+
+    def _learn(self, now: Array, later: Array, costs: Array, means: Array, std: Array, endless: bool) -> None:
+        """Take in columns of [z; u] and z⁺, with each one's cost and the policy's own action, and find V and Q."""
+        size = self._size
         self._rewhiten(now @ now.T / len(costs))
         white = self._whitening @ now
         self._add(white, self._whitening[:size, :size] @ later, costs)
         # The policy as a linear function of z. That is exact for a linear policy, and the best fit for any other.
-        gain = _solve(white[:size] @ white[:size].T, white[:size] @ means).T
+        gain = ridge_solve(white[:size] @ white[:size].T, white[:size] @ means).T
         on_policy = np.eye(len(white), size)
         from_z, from_u = self._whitening[size:, :size], self._whitening[size:, size:]
         on_policy[size:] = np.linalg.solve(self._whitening[:size, :size].T, from_z.T).T + from_u @ gain
-        noise = self._whitening[:, size:] * (np.zeros(self.window.actions) + std)[: self._actions]
+        noise = self._whitening[:, size:] * std
         expected = lift(on_policy)
         expected[:, 0] += quadratic(noise).sum(axis=1)
-        self._evaluate(expected, endless=self.gamma == 1 and not batch.terminated.any())
+        self._evaluate(expected, endless)
 
     def _rewhiten(self, second: Array) -> None:
         """Whiten [z; u] for these moments, and carry the sums over into the new coordinates."""
-        scale = np.sqrt(second.diagonal())
-        scale = np.where(scale > 0, scale, 1.0)
-        root = np.linalg.cholesky(second / np.outer(scale, scale) + RIDGE * np.eye(len(scale)))
-        whitening = np.linalg.inv(root) / scale
+        whitening = whitener(second)
         change = np.linalg.solve(self._whitening.T, whitening.T).T
         if self._samples and np.abs(change - np.eye(len(change))).max() < DRIFT:
             return
@@ -145,7 +151,7 @@ class QuadraticCritic(Critic):
 
     def _evaluate(self, expected: Array, endless: bool) -> None:
         """Find V and Q, given the matrix that turns φ(z) into the policy's expected φ(z, u)."""
-        solved = _solve(self._gram, self._targets)
+        solved = ridge_solve(self._gram, self._targets)
         cost, ahead = solved[:, 0], self.gamma * solved[:, 1:]
         b, M = expected.T @ cost, expected.T @ ahead
         w, power, rounds = b, M, 1
@@ -154,10 +160,12 @@ class QuadraticCritic(Critic):
             left = np.abs(power[1:, 1:]).max()
             if not 1 / self.growth < left < np.sqrt(self.growth):
                 break
-        # Without a discount, V grows by the average cost with every round. Count that only to the episode's end.
-        self._rate = float((b + M @ w - w)[0]) if endless else 0.0
-        self._V = symmetric(w, self._size)
-        self._Q = symmetric(cost + ahead @ w, len(self._whitening))
+        rate = float((b + M @ w - w)[0]) if endless else 0.0
+        self._set(symmetric(w, self._size), symmetric(cost + ahead @ w, len(self._whitening)), rate, rounds)
+
+    def _set(self, V: Array, Q: Array, rate: float, rounds: int) -> None:
+        """Without a discount, V grows by the average cost with every round. Count that only to the episode's end."""
+        self._V, self._Q, self._rate = V, Q, rate
         self._V[0, 0] -= self._rate * rounds
         self._Q[0, 0] -= self._rate * (rounds + 1)
 
@@ -181,7 +189,17 @@ class QuadraticCritic(Critic):
         return self._form(self._Q, pairs, np.arange(batch.costs.shape[1]))
 
 
-def _solve(gram: Array, targets: Array) -> Array:
+def whitener(second: Array) -> Array:
+    """Return the lower triangular matrix that whitens samples with this second moment."""
+    scale = np.sqrt(second.diagonal())
+    scale = np.where(scale > 0, scale, 1.0)
+    root = np.linalg.cholesky(second / np.outer(scale, scale) + RIDGE * np.eye(len(scale)))
+    whitening: Array = np.linalg.inv(root) / scale
+    return whitening
+
+
+def ridge_solve(gram: Array, targets: Array) -> Array:
+    """Solve normal equations."""
     ridge = RIDGE * np.trace(gram) / len(gram) * np.eye(len(gram))
     return np.linalg.solve(gram + ridge, targets)
 

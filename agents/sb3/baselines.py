@@ -1,6 +1,7 @@
 """PPO, SAC, A2C and TRPO from Stable-Baselines3, as agents. Torch is imported only when one is built."""
 
 import copy
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -86,6 +87,8 @@ class Baseline(Agent):
         self._copy_gain()
         if self.tuned and (batch := self._episodes.take_batch()) is not None:
             self.adapt(self.grow_horizon.cut(batch, self.discount) if self.grow_horizon else batch)
+        if self.tuned:
+            self._episodes.refresh()
 
     def adapt(self, batch: Rollouts) -> None:
         """Refresh the coordinates and the reward's scale, and rewrite the networks so that they mean the same."""
@@ -184,7 +187,7 @@ class Baseline(Agent):
         """Whether SB3 sees the policy's whitened window, and not the env's observations as they are."""
         return bool(self.tuned) and not self.facts.is_image
 
-    @property
+    @functools.cached_property
     def is_linear(self) -> bool:
         """Whether the actor is a plain gain."""
         return self._windowed and self.facts.looks_linear and self.policy.is_linear

@@ -32,9 +32,12 @@ class TrainingEpisodes(VecEnvWrapper):
         self._actions = np.zeros((lanes, horizon, agent.facts.actions))
         self._costs = np.zeros((lanes, horizon))
         self._ages = np.zeros(lanes, int)
+        self._lanes = np.arange(lanes)
+        self._steps = agent.episode_steps
         self._finished: list[tuple[Array, ...]] = []
 
     def reset(self) -> Any:
+        self.refresh()
         return self._begin(self.venv.reset(), np.ones(self.num_envs, bool))
 
     def step_async(self, actions: Array) -> None:
@@ -42,8 +45,8 @@ class TrainingEpisodes(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         observations, rewards, done, infos = self._step(self._chosen)
-        ended = done.copy()
-        if np.any(~done & (self._ages >= self.agent.episode_steps)) or self.agent.runs_away(rewards):
+        ended, overdue = done.copy(), (self._ages >= self._steps) > done
+        if overdue.any() or self.agent.runs_away(rewards):
             for lane in np.flatnonzero(~done):
                 infos[lane] |= {"terminal_observation": observations[lane], "TimeLimit.truncated": True}
             observations, done = self.venv.reset(), np.ones_like(done)
@@ -57,7 +60,7 @@ class TrainingEpisodes(VecEnvWrapper):
 
     def _step(self, chosen: Array) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
         """Step every lane, and record that."""
-        agent, lanes = self.agent, np.arange(self.num_envs)
+        agent, lanes = self.agent, self._lanes
         actions = agent.to_env(chosen.reshape(len(lanes), -1))
         applied = actions.astype(agent.facts.action_space.dtype) if agent.facts.clips else actions
         observations, rewards, done, infos = self.venv.step(applied.reshape(chosen.shape))
@@ -67,7 +70,7 @@ class TrainingEpisodes(VecEnvWrapper):
         agent.num_timesteps += self.num_envs
         if self._window:
             last = np.array(observations, float).reshape(len(lanes), -1)
-            for lane in np.flatnonzero(done):
+            for lane in done.nonzero()[0]:
                 last[lane] = np.ravel(infos[lane]["terminal_observation"])
             self._path[lanes, self._ages] = last
             self._window.remember(self._windows, actions)
@@ -89,6 +92,10 @@ class TrainingEpisodes(VecEnvWrapper):
             self._step(self.agent.choose_actions(self._windows, deterministic=False))
         return self._windows.copy()
 
+    def refresh(self) -> None:
+        """Take over the agent's present length of episodes."""
+        self._steps = self.agent.episode_steps
+
     def take_batch(self) -> Rollouts | None:
         """Return the episodes that have ended since the last batch, if they are enough."""
         if sum(episodes[3].sum() for episodes in self._finished) < LEAST_STEPS:
@@ -98,6 +105,11 @@ class TrainingEpisodes(VecEnvWrapper):
         steps, none = int(lengths.sum()), np.zeros(len(lengths), bool)
         batch = Rollouts(costs.sum(axis=1), none, terminated, lengths, steps, path, actions, costs)
         return batch.first(lengths.max(), self.agent.discount)
+
+
+def _clipped(values: Array) -> Array:
+    clipped: Array = np.minimum(np.maximum(values, -CLIP), CLIP, dtype=np.float32)  # A third of the time of np.clip.
+    return clipped
 
 
 class Normaliser(VecNormalize):
@@ -114,7 +126,7 @@ class Normaliser(VecNormalize):
         if self.agent.facts.is_image:
             return obs
         white = self.agent.coordinates.whiten(obs)
-        return (white if self.agent.is_linear else np.clip(white, -CLIP, CLIP)).astype(np.float32)
+        return white.astype(np.float32) if self.agent.is_linear else _clipped(white)
 
     def unnormalize_obs(self, obs: Any) -> Any:
         if self.agent.facts.is_image:
@@ -123,8 +135,7 @@ class Normaliser(VecNormalize):
 
     def normalize_reward(self, reward: Array) -> Array:
         rewards = self.agent.rewards
-        scaled: Array = np.clip((reward - rewards.centre) / rewards.scale, -CLIP, CLIP).astype(np.float32)
-        return scaled
+        return _clipped((reward - rewards.centre) / rewards.scale)
 
     def unnormalize_reward(self, reward: Array) -> Array:
         return reward * self.agent.rewards.scale + self.agent.rewards.centre

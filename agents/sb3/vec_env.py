@@ -128,18 +128,24 @@ class SB3VecEnv(VecEnv):
         self._returns[lanes] += result[1]
         self._lengths[lanes] += 1
 
-    def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
+    def _counted_step(self) -> Any:
+        if self.envs is self._base and not self._holds_envs:
+            self._count(slice(None), None, result := self.envs.step(self._actions))
+            return result
         held: Any = enumerate(self._base.envs) if isinstance(self._base, SyncVectorEnv) else [(slice(None), self._base)]
         with contextlib.ExitStack() as stack:
             for lanes, env in held:
                 stack.enter_context(tapped(env.unwrapped, step=functools.partial(self._count, lanes)))
-            observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
-        done, infos, waiting = terminated | truncated, [], False
-        for lane in range(self.num_envs):
-            own = _lane(info, lane) if self._keys or done[lane] else {}
+            return self.envs.step(self._actions)
+
+    def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
+        observations, rewards, terminated, truncated, info = self._counted_step()
+        done, waiting = terminated | truncated, False
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in (truncated > terminated).tolist()]
+        for lane in range(self.num_envs) if self._keys else done.nonzero()[0].tolist():
+            own = _lane(info, lane)
             last = own.pop("final_info", own)
-            infos.append({key: last[self._known(key, last)] for key in self._keys})
-            infos[lane]["TimeLimit.truncated"] = bool(truncated[lane] and not terminated[lane])
+            infos[lane] |= {key: last[self._known(key, last)] for key in self._keys}
             if not done[lane]:
                 continue
             infos[lane]["episode"] = last.get("episode", {"r": self._returns[lane], "l": self._lengths[lane]})

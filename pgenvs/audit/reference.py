@@ -93,7 +93,7 @@ def _optimum(task: Task, horizon: int, box: Any = None) -> Optimum:
 
 def bare_env(task: Task, horizon: int) -> Description:
     """Describe a task's env with the plant's own sensors and no wrapper."""
-    return describe(PlantVectorEnv(task, 1, horizon, oracle="off"))
+    return describe(PlantVectorEnv(task, 1, max(horizon, task.dynamics.last_step), oracle="off"))
 
 
 def _reference(task: Task, horizon: int) -> Reference:

@@ -99,10 +99,14 @@ def start(packed: Array, block: Array, spare: Array, x0: Array, offset: int) -> 
     """Begin an episode in each UNBORN lane: from its key, or from row offset + lane of x0 if that has rows."""
     program, v = unpack(packed, Program), lanes_of(packed, block, spare)
     n, width = v.x.shape
-    for r in range(len(v.p)):
+    drawn = len(program.parameter_low)
+    for r in range(drawn):
         low, high = program.parameter_low[r], program.parameter_high[r]
         for i in range(width):
             v.p[r, i] = low + (high - low) * uniform(v.keys[i], PARAMETERS, r)
+    for r in range(drawn, len(v.p)):
+        for i in range(width):
+            v.p[r, i] = program.own_entries[int(v.p[0, i]) * (len(v.p) - drawn) + r - drawn]
     box, gaussian = v.out[: 2 * n], v.out[2 * n : 3 * n]
     if len(program.start_factor) and not len(x0):
         fill_normal(v.keys, v.steps, START, box[:n])

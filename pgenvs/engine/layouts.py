@@ -74,7 +74,7 @@ class Program(NamedTuple):
         noise_pairs: Which pairs of rows of z need drawing.
         action_low, action_high: Actions are clipped to these, unless they are empty.
         action_bound, state_bound: Beyond ± these a lane has diverged, and pays `penalty`.
-        own_means, own_factors, last_step, final_weights, termination_cost: See `Dynamics`.
+        own_entries, own_means, own_factors, last_step, final_weights, termination_cost: See `Dynamics`.
     """
 
     rows: Rows
@@ -91,6 +91,7 @@ class Program(NamedTuple):
     start_mean: Array
     start_factor: Array
     start_half_width: Array
+    own_entries: Array
     own_means: Array
     own_factors: Array
     action_low: Array

@@ -211,7 +211,8 @@ class Simulator:
         if status := restart(self.task.program, self.blocks, self.lanes, *chosen, starts, out):
             self.fail(status)
         if self.parameters.size:
-            drawn = self._by_lane(self.task.rows.p)
+            first = self.task.rows.p.start
+            drawn = self._by_lane(slice(first, first + self.parameters.shape[1]))
             self.parameters = drawn.astype(int) if self.task.dynamics.whole_parameters else drawn
         if self.keeps_transitions:
             self._keep(out, False)

@@ -34,7 +34,7 @@ class Task:
             key=1,
             step=1,
             status=1,
-            p=len(d.ranges),
+            p=len(d.ranges) + d.own_entries.shape[1],
             x=n,
             y=p if d.sense else 0,
             z=d.noises,
@@ -77,6 +77,7 @@ class Task:
             start_mean=d.start.mean,
             start_factor=compress(d.start.factor),
             start_half_width=d.start.half_width,
+            own_entries=d.own_entries,
             own_means=d.own_means,
             own_factors=d.own_factors,
             action_low=low,
@@ -100,6 +101,13 @@ class Task:
         """Raise the error of a function that failed while it was differentiated in Python, if one did."""
         if error := self.dynamics.explain("near a point where it was differentiated"):
             raise error
+
+    def time_limit(self, limit: int | None) -> int | None:
+        """Return the most steps of an episode under a time limit, which must leave the plant its horizon."""
+        last = self.dynamics.last_step
+        if last > (limit or last):
+            raise ValueError(f"The time limit of {limit} cuts off horizon={last}. Give max_episode_steps={last} too.")
+        return last or limit
 
     def starts(self, x0: Any, lanes: int) -> Array:
         """Check `x0`, and return it with no row (draw the start), one row, or a row per lane."""

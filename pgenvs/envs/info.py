@@ -82,7 +82,8 @@ class OracleInfo:
             values = {"K": -gain if dynamic else gain, "P_K": r.P_K, "Sigma_K": r.Sigma_K, "C_K": r.C_K}
             values |= {"grad_C": r.grad_C.block if dynamic else r.grad_C, "stable": np.array(r.stable)}
             values |= {} if r.C_each is None else {"C_worst": r.C_worst}
-            if oracle.against == "optimum" or oracle.nanoseconds <= _SEARCH_LIMIT:
+            static = plant.sees_state or plant.mask is not None
+            if oracle.against == "optimum" or (oracle.nanoseconds <= _SEARCH_LIMIT and (static or not plant.wiring)):
                 with contextlib.suppress(NoOptimumError):  # Not even the infimum is known.
                     values["C_opt"] = np.full(gain.shape[:-2], oracle.optimal_cost(settings["horizon"]))[()]
             prefix = "" if self._truth.is_exact else "local_"

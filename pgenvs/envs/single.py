@@ -1,5 +1,6 @@
 """The single env."""
 
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -9,8 +10,10 @@ from ..checks import Array
 from ..engine.layouts import DIVERGED, RUNNING, TERMINATED
 from ..engine.simulator import unchecked_step
 from ..kernels.noise import episode_keys
+from ..registry import ENVIRONMENTS
 from .base import METADATA, EnvBase
 
+LINEAR_STEPS = ENVIRONMENTS["LQR"].steps
 # Vector envs and TorchRL batch 0-d arrays rightly, but not NumPy's bool scalars.
 _FALSE, _TRUE = np.array(False), np.array(True)
 
@@ -40,6 +43,9 @@ class PlantEnv(EnvBase, gym.Env[Array, Array]):
         if options:
             self.task.starts(x0 := options.get("x0"), 1)
             self.oracle_info.take_options(options, ("x0",))
+        if self.task.dynamics.last_step > LINEAR_STEPS and self.simulator.clock()[1][0] == LINEAR_STEPS:
+            # An env cannot see its own time limit, so this is the first sign of it.
+            warnings.warn("The time limit seems to cut off the horizon. Give max_episode_steps to match.", stacklevel=2)
         super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
         seed = self._fresh_seed(seed)
         keys = self.planned_keys if self.planned_keys is not None or seed is None else episode_keys(seed)

@@ -59,6 +59,7 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
             checks.choice("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes)
         )
         self._build(problem, self.num_envs, render_mode, options)
+        self.task.time_limit(self.max_episode_steps)
         self.metadata["autoreset_mode"] = self.autoreset_mode
         self.single_observation_space, self.single_action_space = self._spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

@@ -30,7 +30,8 @@ def search_best(oracle: "Oracle") -> Feedback:
     """
     rng, starts = np.random.default_rng(0), _natural_starts(oracle)
     found: list[tuple[float, Feedback]] = []
-    for attempt in range(int(np.clip(NANOSECONDS / oracle.nanoseconds, 2, MOST_STARTS))):
+    most = len(starts) if len(starts[0].start) else MOST_STARTS  # A random controller with memory is seldom any good.
+    for attempt in range(min(max(int(NANOSECONDS / oracle.nanoseconds), 2), most)):
         start = starts[attempt % len(starts)]
         if attempt >= len(starts):
             size = np.abs(start.gain) + np.abs(starts[0].gain).mean()

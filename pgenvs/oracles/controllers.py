@@ -69,10 +69,19 @@ class TimeVaryingGain:
         gain: Array = self.gains[t]
         return gain
 
+    def at(self, t: int) -> Any:
+        """Return the gain of one step; or if there is a state, its `DynamicController`, which starts from rest."""
+        gain = np.asarray(self.gains[t], float)
+        return DynamicController.from_block(-gain, len(self.start)) if len(self.start) else gain
+
     def __len__(self) -> int:
         return len(self.gains)
 
 
+ONE_CONTROLLER = (
+    "This needs one controller that does not vary with time, and starts from rest. Of a TimeVaryingGain K, "
+    "K.at(0) is that of the first step, and K.at(-1) that of the last."
+)
 CONTROLLERS = (DynamicController, HistoryController, TimeVaryingGain)
 
 

@@ -15,6 +15,7 @@ from . import mixed, riccati
 from .averaging import MeanEvaluator
 from .controllers import (
     CONTROLLERS,
+    ONE_CONTROLLER,
     DynamicController,
     Feedback,
     as_feedback,
@@ -139,6 +140,12 @@ class Costs:
         plant: LinearPlant = self.plant
         return plant
 
+    def _gain(self, K: Any) -> Array:
+        gain = self.feedback(K).gain
+        if gain.shape != self._shape:
+            raise ValueError(f"K must be one gain of shape {self._shape}, with no memory; got {gain.shape}.")
+        return gain
+
     def kronecker(self, K: Any) -> Array:
         """Return P_K of one gain in closed form: vec P = (I − γ·Lᵀ ⊗ Lᵀ)⁻¹·vec Q_K, with L = A − BKC.
 
@@ -149,7 +156,7 @@ class Costs:
             raise ValueError(
                 f"The Kronecker form is limited to {MAX_KRONECKER_STATES} states; got {plant.states}. Use evaluate."
             )
-        L, Q_K = close_loop(plant, checks.matrix("K", K, self._shape, "one row per input") @ plant.C)
+        L, Q_K = close_loop(plant, self._gain(K) @ plant.C)
         if plant.gamma * np.abs(np.linalg.eigvals(L)).max() ** 2 >= 1:
             return np.full(L.shape, np.inf)
         return np.linalg.solve(np.eye(L.size) - plant.gamma * np.kron(L.T, L.T), Q_K.ravel()).reshape(L.shape)
@@ -177,14 +184,14 @@ class Costs:
 
     def _systems(self, K: Any) -> tuple[list[Any], Array]:
         feedback = self.feedback(K)
-        if feedback.gain.ndim > 2 and not feedback.by_time:
-            raise ValueError(f"K must be one controller; got a stack of shape {feedback.gain.shape}.")
+        if feedback.gain.ndim > 2:
+            raise ValueError(ONE_CONTROLLER)
         systems = [augment(each, feedback.history, feedback.start) for each in self.loop.plant.members]
-        return systems, feedback.gain[-1] if feedback.by_time else feedback.gain
+        return systems, feedback.gain
 
     def margins(self, K: Any) -> Margins:
-        """Return the H∞ norm and the margins of a controller; in the end, if it varies with time."""
-        return worst_margins(*self._systems(K), self.plant.inputs)
+        """Return the H∞ norm and the margins of a controller."""
+        return worst_margins(self.plant.members, *self._systems(K))
 
     def hinf_norm(self, K: Any) -> float:
         """Return `margins(K).hinf_norm` alone."""
@@ -212,8 +219,7 @@ class Costs:
         self, K: Any, *, horizon: int | None = None, action_std: Any = 0.0, criterion: str | None = None
     ) -> Values:
         """Return the value, Q and advantage functions of one static gain."""
-        K = checks.matrix("K", K, self._shape, "one row per input")
-        horizon = self._steps(horizon)
+        K, horizon = self._gain(K), self._steps(horizon)
         if self._one_plant("A value function").S.any():
             raise ValueError("With correlated noise (S), y tells of the coming w, so Q(x, u) is not defined.")
         result = self.evaluate(K, horizon=horizon, action_std=action_std, criterion=criterion)

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks import Array
+from ..plants.linear import LinearPlant
 from .controllers import System
 from .equations import close_loop
 from .frequency import Response
 from .lyapunov import is_stable
 from .mixed import hinf_norm
+
+# A plant with an integrator has a limit at the gain 0, which round-off moves by up to about this.
+_ROUND_OFF = 1e-9
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,9 @@ class Margins:
         )
 
 
-def worst_margins(systems: Sequence[System], K: Array, inputs: int) -> Margins:
-    """Return those of the static gain K on augmented plants, whose first `inputs` inputs are real ones."""
-    each = [_margins(s, K, inputs) for s in systems]
+def worst_margins(plants: Sequence[LinearPlant], systems: Sequence[System], K: Array) -> Margins:
+    """Return those of the static gain K on the augmented loops of some plants."""
+    each = [_margins(plant, s, K) for plant, s in zip(plants, systems, strict=True)]
     return Margins(
         max(m.hinf_norm for m in each),
         min(m.disk_margin for m in each),
@@ -55,21 +59,24 @@ def worst_margins(systems: Sequence[System], K: Array, inputs: int) -> Margins:
     )
 
 
-def _margins(s: System, K: Array, inputs: int) -> Margins:
+def _margins(plant: LinearPlant, s: System, K: Array) -> Margins:
     """All follow from G = S − ½, where S is the sensitivity at the inputs.
 
     With the other loops closed, one input's loop gain is (½ − G)/(½ + G), for its own entry of G. So that is real
     where G is, and has size 1 where G is imaginary.
     """
-    F = K @ s.C
-    L, B = close_loop(s, F)[0], s.B[:, :inputs]
+    L, inputs, wiring = close_loop(s, K @ s.C)[0], plant.inputs, plant.wiring
+    # The loop is cut at the actuator itself: a controller's own record of its inputs does not change with that.
+    own = wiring.core.B if wiring else plant.B
+    B = np.pad(own, ((0, len(L) - len(own)), (0, 0)))
+    F = -np.eye(len(L))[wiring.acting] if wiring and len(wiring.acting) else K @ s.C
     if not is_stable(L):
         return Margins(math.inf, 0.0, (1.0, 1.0), 0.0)
     factors, phases = [0.0, math.inf], [math.inf]
     for i in range(inputs):
         G = Response(L, B[:, [i]], -F[[i]], np.array([[0.5]]))
         real = [G(angle).item().real for angle in G.axis_crossings(np.imag)]
-        factors += [(g + 0.5) / (g - 0.5) for g in real if abs(g) > 0.5 + 1e-12]
+        factors += [(g + 0.5) / (g - 0.5) for g in real if abs(g) > 0.5 + _ROUND_OFF]
         imaginary = [G(angle).item() for angle in G.axis_crossings(np.real)]
         phases += [abs(np.angle((g - 0.5) / (g + 0.5), deg=True)) for g in imaginary]
     disk = 1 / Response(L, B, -F[:inputs], np.eye(inputs) / 2).structured_peak()

@@ -105,8 +105,9 @@ def least_norm(s: System, K: Array) -> tuple[float, Array]:
     low, high = 0.0, hinf_norm(s, K)
     floor = _PRECISION * high
     while high - low > _PRECISION * high and high > floor:
-        if (better := best_gain(s, (low + high) / 2)) is None:
-            low = (low + high) / 2
+        middle = (low + high) / 2
+        if (better := best_gain(s, middle)) is None:
+            low = middle
         else:
-            K, high = better, hinf_norm(s, better)
-    return high, K
+            K, high = better, min(middle, hinf_norm(s, better))
+    return hinf_norm(s, K), K

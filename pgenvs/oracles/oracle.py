@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,9 @@ from .controllers import (
 from .costs import Costs, Evaluation, noise_weight
 from .lyapunov import PrecisionError
 from .riccati import NoOptimumError, Problem
+
+# A cost below this share of its first step's terms is zero.
+_ROUND_OFF = 1e-11
 
 
 class Oracle(Costs):
@@ -104,12 +108,25 @@ class Oracle(Costs):
         if horizon not in self._optimal_costs:
             reached = horizon is not None or self.against != "optimum" or self.has_optimum
             cost = float(self.optimum(horizon).C_K if reached else self._infimum())
+            if self.plant.signals:
+                cost = self._checked_for_signals(cost, horizon)
             if not np.isfinite(cost):
                 raise PrecisionError(
                     "The optimal loop is unstable to within round-off. Add weight to Q, or noise to W."
                 )
             self._optimal_costs[horizon] = cost
         return self._optimal_costs[horizon]
+
+    def _checked_for_signals(self, cost: float, horizon: int | None) -> float:
+        """Return 0 for a cost that is only round-off, and warn if the discount hides a drift."""
+        if not (horizon or self._horizon) and (radius := abs(self.optimal_poles[0])) > 1 + 1e-9:
+            warnings.warn(
+                f"With gamma={self.plant.gamma:g} the best controller has a pole at {radius:.6g}, which the discount "
+                "hides. Give a gamma nearer 1; or if it has an integral that nothing calls for, leave that out.",
+                stacklevel=2,
+            )
+        start = augment(self.plant.members[0])
+        return cost if cost > _ROUND_OFF * np.sum(np.abs(start.Q * start.M0)) else 0.0
 
     @functools.cached_property
     def has_optimum(self) -> bool:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..plants.wiring import Front
-from .controllers import DynamicController, Feedback
+from .controllers import ONE_CONTROLLER, DynamicController, Feedback
 
 
 def as_dynamic(feedback: Feedback, inputs: int, outputs: int) -> DynamicController:
     """Return a controller with its past measurements, if it has any, as part of its state."""
     if feedback.gain.ndim > 2 or feedback.start.any():
-        raise ValueError("A StateSpace is one controller that does not vary with time, and starts from rest.")
+        raise ValueError(ONE_CONTROLLER)
     past, memory = (feedback.history - 1) * outputs, len(feedback.start)
     shift = np.eye(past, outputs + past + memory)
     return DynamicController.from_block(

@@ -60,6 +60,7 @@ class Dynamics:
         clips: Whether actions are clipped to it.
         ranges: For each row of p, the parameter's name and the range that it is drawn from.
         whole_parameters: Whether only the whole part of a parameter counts.
+        own_entries: More rows of p, for each value of the first parameter.
         own_means, own_factors: If not empty, these replace those of `start`, for each value of the first parameter.
         last_step: If above 0, episodes terminate after so many steps, and then pay xᵀ·weight·x.
         final_weights: That weight, for each value of the first parameter.
@@ -82,6 +83,7 @@ class Dynamics:
     clips: bool = False
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     whole_parameters: bool = False
+    own_entries: Array = field(default_factory=lambda: np.zeros((1, 0)))
     own_means: Array = field(default_factory=lambda: np.zeros(0))
     own_factors: Array = field(default_factory=lambda: np.zeros(0))
     last_step: int = 0

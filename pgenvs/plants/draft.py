@@ -82,7 +82,8 @@ class Draft:
         front = Front(
             A[:, kept], np.hstack([G[kept, v], A[:, r]]), self.B[kept], C[:, kept], np.hstack([H[:, v], C[:, r]])
         )
-        wiring = Wiring(core, self._indices(_SIGNALS), self.tracked, self.reference, front, recipe)
+        acting = self._indices(("queue",))[-core.inputs :]
+        wiring = Wiring(core, self._indices(_SIGNALS), acting, self.tracked, self.reference, front, recipe)
         changes = {name: getattr(self, name) for name in "ABCQRN"} | {"Qf": self.Qf if core.horizon else None}
         changes |= {"W": G @ self.noise @ G.T, "V": H @ self.noise @ H.T, "S": G @ self.noise @ H.T}
         return core.replace(**changes, x0_mean=self.mean, Sigma0=self.spread, mask=mask, wiring=wiring)

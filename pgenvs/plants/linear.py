@@ -138,7 +138,7 @@ class LinearPlant:
         return f"LinearPlant(states={self.states}, inputs={self.inputs}, outputs={self.outputs}, {self.criterion} cost)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(LinearPlant, **self.arguments()), ()
+        return functools.partial(LinearPlant, **self.arguments(), dt=self.dt, sampled=True), ()
 
     @property
     def states(self) -> int:
@@ -170,18 +170,16 @@ class LinearPlant:
         return "average" if self.W.any() or self.V.any() else "total"
 
     def arguments(self) -> dict[str, Any]:
-        """Return the keywords that build this plant again, less the sensor if it is the whole state."""
-        skipped = ("C", "V", "S") * self.sees_state + ("Qf",) * (not self.Qf.any())
+        """Return the keywords that build this plant again, less `dt`, and the sensor if it is the whole state."""
+        skipped = ("dt",) + ("C", "V", "S") * self.sees_state + ("Qf",) * (not self.Qf.any())
         values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in skipped}
-        values["sampled"] = True if self.dt else None
         return {name: value for name, value in values.items() if value is not None}
 
     def recipe(self) -> dict[str, Any]:
         """Return what `load_plant` takes to build this plant again."""
         if self.wiring and self.wiring.recipe:
             return self.wiring.recipe
-        arguments = self.arguments()
-        return arguments | ({"time": "discrete"} if arguments.pop("sampled", False) else {})
+        return self.arguments() | ({"dt": self.dt, "time": "discrete"} if self.dt else {})
 
     @property
     def members(self) -> tuple["LinearPlant"]:
@@ -190,7 +188,7 @@ class LinearPlant:
 
     def replace(self, **changes: Any) -> "LinearPlant":
         """Return a copy with some arguments changed."""
-        arguments = self.arguments()
+        arguments = self.arguments() | ({"dt": self.dt, "sampled": True} if self.dt else {})
         if self.dt and "dt" in changes:
             raise ValueError(f"This plant has been sampled every {self.dt:g}, so it cannot take another dt.")
         if self.wiring:

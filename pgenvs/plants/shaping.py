@@ -3,10 +3,13 @@
 So the oracle, the envs and the agents need no equations of their own for them.
 """
 
+import contextlib
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
+import scipy
 
 from .. import checks
 from ..checks import Array
@@ -17,7 +20,8 @@ from .regulator import steady_motion
 from .signals import Signal, make_signal
 
 # The discount of a problem whose signals never fade, since nearly every controller's total cost is then infinite.
-LASTING_GAMMA = 0.99
+# It is nearer 1 if it would not look so many time constants of the optimal loop ahead.
+LASTING_GAMMA, TIME_CONSTANTS, FURTHEST = 0.99, 5, 1e6
 # By default the integral of an error that has lasted so many steps costs as much as that error.
 INTEGRAL_STEPS = 10
 PID = ("P", "PI", "PD", "PID")
@@ -40,7 +44,9 @@ def shape(
     options = {name: value for name, value in locals().items() if name != "core" and value is not None}
     if not isinstance(integral, bool | np.bool_):
         raise ValueError(f"integral must be True or False; got {integral!r:.60}. Its weight is integral_weight=.")
-    integral = integral or (pid is not None and "I" in checks.choice("pid", pid, PID))
+    if pid is not None and "I" not in checks.choice("pid", pid, PID) and integral:
+        raise ValueError(f"pid={pid!r} has no integral, so it would ignore integral=True.")
+    integral = integral or "I" in (pid or "")
     if integral_weight is not None and not integral:
         raise ValueError("integral_weight would be ignored without integral=True.")
     draft = Draft(core)
@@ -49,7 +55,7 @@ def shape(
     if rate_weight is not None:
         _penalise_rate(draft, checks.semidefinite("rate_weight", rate_weight, core.inputs, "one row per input"))
     tracks = integral or any(each is not None for each in (track, reference, pid))
-    T = _tracked(track, core) if tracks else np.zeros((0, core.outputs))
+    T = tracked_outputs(track, core) if tracks else np.zeros((0, core.outputs))
     goal = make_signal("reference", {"std": 1.0} if reference is None else reference, len(T)) if tracks else None
     load = None if disturbance is None else make_signal("disturbance", disturbance, core.inputs)
     unit_cost = _cost_of_unit_errors(draft, T) if integral else None
@@ -62,11 +68,23 @@ def shape(
         _show_pid_terms(draft, T, pid)
         mask = _separate_loops(core.inputs, len(T), pid) if mask is None else mask
     if core.gamma == 1 and not core.horizon and any(signal and signal.lasts for signal in (goal, load)):
-        draft.core = core.replace(gamma=LASTING_GAMMA)
+        draft.core = core.replace(gamma=_lasting_gamma(core, steps))
     return draft.finish(mask, draft.core.recipe() | options)
 
 
 OPTIONS = tuple(inspect.signature(shape).parameters)[1:]
+
+
+def _lasting_gamma(core: LinearPlant, delay: int) -> float:
+    """Return a discount that looks well past the time in which the plant's own optimal loop settles."""
+    ahead = float(delay)
+    with contextlib.suppress(np.linalg.LinAlgError, ValueError), warnings.catch_warnings():  # It has no optimum.
+        warnings.simplefilter("ignore", scipy.linalg.LinAlgWarning)
+        A, B = core.A, core.B
+        P = scipy.linalg.solve_discrete_are(A, B, core.Q, core.R, s=core.N)
+        radius = np.abs(np.linalg.eigvals(A - B @ np.linalg.solve(core.R + B.T @ P @ B, core.N.T + B.T @ P @ A))).max()
+        ahead += 1 / (1 - radius) if radius < 1 - TIME_CONSTANTS / FURTHEST else 0
+    return max(LASTING_GAMMA, 1 - 1 / float(f"{max(TIME_CONSTANTS * ahead, 1):.1g}"))
 
 
 def _delay(draft: Draft, steps: int) -> None:
@@ -93,7 +111,7 @@ def _penalise_rate(draft: Draft, weight: Array) -> None:
     draft.weight = draft.weight + change.T @ weight @ change
 
 
-def _tracked(track: Any, core: LinearPlant) -> Array:
+def tracked_outputs(track: Any, core: LinearPlant) -> Array:
     """Return the matrix that picks the tracked outputs from the measurement."""
     p = core.outputs
     if track is None and p > core.inputs:
@@ -101,6 +119,8 @@ def _tracked(track: Any, core: LinearPlant) -> Array:
             f"Say with track= which of the {p} measurements follow the reference, such as track=[0]. "
             f"The inputs can hold {core.inputs}."
         )
+    if np.ndim(track) < 2 and np.asarray(track).dtype == bool:
+        raise ValueError(f"track lists indices, such as [0], and not True or False; got {track}.")
     given = checks.real_array("track", np.arange(p) if track is None else track)
     if given.ndim == 2 and given.size:
         return checks.matrix("track", given, (len(given), p), "one column per measurement")
@@ -117,11 +137,14 @@ def _motion(draft: Draft, C: Array, signal: Signal, push: Array, wanted: Array) 
     excited = np.hstack([start, signal.A @ start, signal.A @ signal.A @ start])
     motion = steady_motion(draft.A, draft.B, C, draft.weight, signal.A, push, wanted, excited)
     if motion is None:
-        few = len(C) > draft.core.inputs
-        cause = f"there are {len(C)} of them and {draft.core.inputs} inputs" if few else "the plant has a zero there"
+        cause = f"there are more of them ({len(C)}) than of inputs ({draft.core.inputs})"
+        if len(C) <= draft.core.inputs:
+            cause = (
+                "the plant has a zero there, or a state would grow without end, as an angle does at a constant speed"
+            )
         raise ValueError(
-            f"The inputs cannot hold the tracked outputs at this reference: {cause}, as a speed has for a constant. "
-            "Track other outputs, or give another reference."
+            f"The inputs cannot hold the tracked outputs at this reference: {cause}. Track other outputs, give "
+            "another reference, or leave out a state that nothing depends on."
         )
     return motion
 

@@ -50,6 +50,11 @@ def load_plant(plant: Any = None, *, sensors: bool = True, **keywords: Any) -> A
     if options.keys() <= {"mask"}:
         return _load_matrices(plant, sensors, given | options)
     core = _load_matrices(plant, sensors, given)
+    tracks = options.keys() & {"track", "reference", "pid"} or options.get("integral")
+    if not sensors and tracks and np.ndim(options.get("track", 0)) < 2:
+        sensed = _load_matrices(plant, True, given)
+        if not sensed.sees_state:  # Outputs are the plant's own, although the controller sees the state.
+            options["track"] = shaping.tracked_outputs(options.get("track"), sensed) @ sensed.C
     if core.mask is not None:
         core, options = core.replace(mask=None), {"mask": core.mask} | options
     shaped = shaping.shape(core, **options)
@@ -70,6 +75,9 @@ def _load_set(plants: Any, sensors: bool, given: dict[str, Any]) -> PlantSet | L
             members.append(load_plant(plant, sensors=sensors, **given))
         except ValueError as error:
             raise ValueError(f"plant[{index}]: {error}") from error
+    gammas = {member.gamma for member in members}
+    if len(gammas) > 1 and all(member.signals for member in members):  # Each has chosen its own.
+        return _load_set(plants, sensors, given | {"gamma": max(gammas)})
     return members[0] if len(members) == 1 else PlantSet(members)
 
 
@@ -92,7 +100,7 @@ def _load_matrices(plant: Any, sensors: bool, matrices: dict[str, Any]) -> Linea
 
 def _contents(plant: Any, matrices: dict[str, Any]) -> Contents:
     if isinstance(plant, LinearPlant):
-        matrices = {k: v for k, v in plant.arguments().items() if k not in ("dt", "sampled") and (k != "S" or v.any())}
+        matrices = {k: v for k, v in plant.arguments().items() if k != "S" or v.any()}
         return Contents(matrices, "discrete", plant.dt)
     if isinstance(plant, str | os.PathLike):
         return variables.interpret(Path(plant), files.read(Path(plant)), matrices)

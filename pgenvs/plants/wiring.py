@@ -24,6 +24,7 @@ class Wiring(NamedTuple):
     Attributes:
         core: That `LinearPlant`. Its states come first.
         signals: The states of the reference and the disturbance. No controller moves them, so they are no poles.
+        acting: With a delay, the states that hold the input which acts now.
         tracked, reference: The matrices that give the tracked outputs, and their reference, from the state.
         front: None once the sensors have been replaced.
         recipe: The keywords of `load_plant` that made the plant; None once it has been changed.
@@ -31,6 +32,7 @@ class Wiring(NamedTuple):
 
     core: Any
     signals: Array
+    acting: Array
     tracked: Array
     reference: Array
     front: Front | None

@@ -197,16 +197,12 @@ def describe(env: Any) -> Description:
     patched = any("step" in vars(each) or "reset" in vars(each) for each in (*wrappers, base))
     trusted = type(base) in (PlantEnv, PlantVectorEnv) and not patched
     limit, task = _time_limit(wrappers, base), base.task if isinstance(base, PlantEnv | PlantVectorEnv) else None
-    if task is not None and (last := task.dynamics.last_step):
-        if last > (limit or last):
-            raise ValueError(f"The time limit of {limit} cuts off horizon={last}. Give max_episode_steps={last} too.")
-        limit = last
     return Description(
         env,
         base,
         _box(env, "observation"),
         _box(env, "action"),
-        limit,
+        task.time_limit(limit) if task else limit,
         gamma=env.metadata.get("gamma", 1.0),
         criterion=env.metadata.get("criterion"),
         uncertain=env.metadata.get("uncertain", False),

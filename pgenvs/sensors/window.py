@@ -5,6 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks import Array
+from ..kernels.jit import kernel
+
+
+@kernel
+def _remember(windows: Array, actions: Array, observations: int, stacked: int, averages: int) -> None:
+    for lane in range(len(windows)):
+        for k in range(averages):
+            rate, own = 0.5**k, windows[lane, stacked + k * (observations + actions.shape[1]) :]
+            for i in range(observations):
+                own[i] += rate * (windows[lane, i] - own[i])
+            for i in range(actions.shape[1]):
+                own[observations + i] += rate * (actions[lane, i] - own[observations + i])
 
 
 @dataclass(frozen=True)
@@ -60,9 +72,7 @@ class Window:
     def remember(self, windows: Array, actions: Array) -> None:
         """Add the latest measurements, and the actions that followed them, to the averages, in place."""
         if self.averages:
-            latest = np.hstack([windows[:, : self.observations], actions] * self.averages)
-            averages = windows[:, self.stacked : self.size]
-            averages += self.rates * (latest - averages)
+            _remember(windows, np.ascontiguousarray(actions, float), self.observations, self.stacked, self.averages)
 
     def along(self, path: Array, actions: Array) -> Array:
         """Return the window at every step of whole episodes: (episodes, steps + 1, size).

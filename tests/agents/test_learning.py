@@ -180,3 +180,16 @@ def test_lspi_is_exact_from_one_episode():
     agent = LSPI(LQR, seed=0).learn(100)
     assert agent.num_timesteps == 100
     np.testing.assert_allclose(agent.K, pgenvs.Oracle("two-carts").optimum().K, atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"W": 0.1, "gamma": 0.9}])
+def test_the_factored_critic_of_a_large_plant_finds_the_true_advantages(options):
+    env = gym.make(LQR, plant="random:states=20,inputs=4", **options)
+    agent = REINFORCE(env, seed=0).learn(60_000)
+    assert type(agent.critic).__name__ == "FactoredCritic"
+    batch = agent.collect(32, action_std=agent.std)
+    agent.critic.fit(batch, batch.alive, agent.std, agent.gamma)
+    exact = env.unwrapped.oracle.values(agent.K, action_std=agent.std, criterion=None if options else "average")
+    true = exact.q_value(batch.observations, batch.actions) - exact.value(batch.observations)
+    found = agent.critic.q_values(batch) - agent.critic.values(batch)[:, :-1]
+    assert np.std(found - true) < 0.05 * np.std(true)

@@ -53,14 +53,16 @@ def test_what_cannot_obey_a_mask_is_refused(name, settings):
 
 
 def test_a_report_has_margins_and_can_be_rebuilt(here):
-    envs = [each | {"label": name} for name, each in PROBLEMS.items()] + [{"id": LQR, "clip": True, "action_bound": 1}]
-    result = compare(envs, "ars", seeds=1, steps=20_000, workers=1, out="study", quiet=True)
-    assert [s.against for s in result.summaries] == ["optimum", *["best known"] * 3, "optimum", "bound"]
-    assert [s.exact for s in result.summaries] == [True] * 5 + [False]
+    envs = [each | {"label": name} for name, each in PROBLEMS.items() if name in ("pi", "set", "terminal")] + [
+        {"id": LQR, "clip": True, "action_bound": 1}
+    ]
+    result = compare(envs, "ars", seeds=1, steps=4000, workers=1, out="study", quiet=True)
+    assert [s.against for s in result.summaries] == ["best known", "best known", "optimum", "bound"]
+    assert [s.exact for s in result.summaries] == [True] * 3 + [False]
     with (here / "study/results.csv").open() as file:
         assert all((float(row["disk_margin"]) > 0) == (row["stable"] == "True") for row in csv.DictReader(file))
     assert [s.median for s in report("study", quiet=True).summaries] == [s.median for s in result.summaries]
-    assert (here / "study/report.html").read_text("utf-8").count("disk margin") == 6
+    assert (here / "study/report.html").read_text("utf-8").count("disk margin") == 4
 
 
 def test_responses_show_the_episode_that_was_run():

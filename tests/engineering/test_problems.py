@@ -165,6 +165,19 @@ def test_the_optimum_finds_and_cancels_a_disturbance_that_it_cannot_see(options)
     assert_mean(pgenvs.rollout(env, best.K, 4000, seed=0, horizon=1200).cost, best.C_K)
 
 
+def test_the_default_discount_looks_far_enough_or_says_that_it_does_not():
+    fast = gym.make(LQR, plant=[{"A": [[0, 1], [k, 0]], "B": [0, 1]} for k in (8, 10)], dt=0.002, track=[0])
+    assert fast.unwrapped.oracle.optimum().stable
+    with pytest.warns(UserWarning, match="pole at 1.00"):
+        gym.make(LQG, num=[1], den=[1, 1, 0], dt=0.1, pid="PI")
+
+
+def test_track_means_the_plants_own_output_although_the_state_is_in_view():
+    env = gym.make(LQR, num=[-1, 1], den=[1, 2, 1], dt=0.2, reference=1.0)
+    x = pgenvs.rollout(env, env.unwrapped.oracle.optimum().K, 1, seed=0, record=True, horizon=300).path[0, -1, :2]
+    assert pgenvs.load_plant(num=[-1, 1], den=[1, 2, 1], dt=0.2).C @ x == pytest.approx(1)
+
+
 def test_a_pid_gain_is_the_textbook_law():
     env, (kp, ki, kd) = gym.make(LQG, **MOTOR, pid="PID", reference=1.0), (5, 20, 0.1)
     plain, errors = gym.make(LQG, **MOTOR), [0.0]
@@ -250,7 +263,9 @@ def test_torch_differentiates_a_set_with_a_final_cost():
     ("options", "message"),
     [
         ({"track": [2], "reference": 1}, "cannot hold the tracked outputs.*zero"),
-        ({"plant": "double-integrator", "track": [0, 1]}, "cannot hold.*2 of them and 1 inputs"),
+        ({"plant": "double-integrator", "track": [0, 1]}, r"cannot hold.*more of them \(2\) than of inputs"),
+        ({"track": [True, False]}, "not True or False"),
+        ({"track": [0, 1], "pid": "P", "integral": True}, "would ignore integral"),
         ({"reference": 1}, "Say with track="),
         ({"track": [4]}, "index in track"),
         ({"track": [0], "reference": [1, 2]}, "reference's level must have 1 entries"),
@@ -284,6 +299,8 @@ def test_what_cannot_be_scored_is_refused():
         assert "C_opt" not in env.reset()[1]
         with pytest.raises(ValueError, match=r"No stabilising controller .* was found\. One may still exist"):
             env.unwrapped.oracle.optimum()
+    with pytest.raises(ValueError, match="optimal cost is 0"):
+        optimality_gap(gym.make(LQR, disturbance=1.0, Sigma0=0), np.zeros((2, 4)))
     with pytest.raises(ValueError, match="mask rules out"):
         optimality_gap(gym.make(LQR, mask=np.eye(2, 4)), np.ones((2, 4)))
     with pytest.raises(ValueError, match="max_episode_steps=150"):

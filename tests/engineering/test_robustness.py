@@ -96,6 +96,34 @@ def test_the_disk_margin_of_two_inputs_is_that_of_the_worst_pair_of_changes(seed
     assert pgenvs.margins(plant, K).disk_margin == pytest.approx(1 / refined_peak(mu, S.poles()), rel=1e-6)
 
 
+@pytest.mark.parametrize("options", [{"delay": 3}, {"rate_weight": 5}, {"delay": 1, "track": [0], "integral": True}])
+def test_margins_are_those_of_the_actuator_and_not_of_the_controllers_own_memory(options):
+    def oracle(gain):
+        return Oracle(pgenvs.load_plant(A=[[0, 1], [10, 0]], B=[0, gain], dt=0.1, **options))
+
+    K = oracle(1).optimum().K
+    for end, inwards in zip(oracle(1).margins(K).gain_range, (1e-6, -1e-6), strict=True):
+        assert [oracle(end * (1 + share)).evaluate(K, horizon=1).stable for share in (inwards, -inwards)] == [
+            True,
+            False,
+        ]
+
+
+@pytest.mark.parametrize("stiffness", [1, 2, 3, 4])
+def test_the_least_norm_is_reached_and_cannot_be_beaten(stiffness):
+    oracle = Oracle(LinearPlant([[0, 1], [-stiffness, -0.5]], [0, 1], dt=0.1))
+    least, K = oracle.least_hinf_norm()
+    assert oracle.hinf_norm(K) == least
+    assert all(oracle.hinf_norm(K * factors) > least for factors in 1 + 0.01 * np.vstack([np.eye(2), -np.eye(2)]))
+
+
+def test_a_controller_that_varies_with_time_has_margins_only_at_one_step():
+    oracle = Oracle(LinearPlant(2, 1, horizon=30))
+    with pytest.raises(ValueError, match=r"K\.at\(0\)"):
+        oracle.margins(oracle.optimum().K)
+    assert oracle.margins(oracle.optimum().K.at(0)).gain_range == pytest.approx((1 / 1.618034, 3 / 1.618034))
+
+
 def test_an_unstable_loop_has_no_room_and_a_set_has_its_worst():
     assert pgenvs.margins(ZHANG, np.zeros(3)) == pgenvs.oracles.margins.Margins(np.inf, 0, (1, 1), 0)
     found = pgenvs.margins(gym.make(LQR, plant=[{"A": 1.5, "B": 1}, {"A": 1.5, "B": 2}]), [[1.0]])

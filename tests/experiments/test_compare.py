@@ -75,6 +75,10 @@ envs = [{{id = "{LQR}", plant = "plant.json", label = "{name}"}}]
         "landscape-1.png",
         "landscape-1.pdf",
         "report.html",
+        "table.md",
+        "table.tex",
+        "sensitivity-1.png",
+        "sensitivity-1.pdf",
         "study.json",
         "runs",
     }

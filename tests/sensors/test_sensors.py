@@ -4,6 +4,7 @@ import pytest
 from helpers import LQR
 
 import pgenvs
+from pgenvs.kernels.projection import project
 from pgenvs.wrappers import ImageObservation, LidarObservation
 
 PENDULUM = "pgenvs/Pendulum-v0"
@@ -71,3 +72,14 @@ def test_lidar_noise_and_dropouts():
 def test_impossible_cameras_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ImageObservation(gym.make(LQR), **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "share"), [((16, 16, 3), 0.03), ((16, 16, 3), 1), ((5, 5, 1), 0.03), ((8, 9, 4), 0.03)]
+)
+def test_images_are_projected_the_same_however_much_is_background(shape, share):
+    rng = np.random.default_rng(0)
+    images = np.where(rng.random((7, *shape)) < share, rng.integers(256, size=(7, *shape)), 200).astype(np.uint8)
+    basis = rng.standard_normal((shape[0] * shape[1], 5))
+    expected = np.einsum("npc,pf->ncf", images.reshape(7, -1, shape[2]), basis)
+    np.testing.assert_allclose(project(images, basis), expected, atol=1e-2)
