@@ -164,6 +164,32 @@ def sets():
     race("episodes of that set", lambda: pgenvs.rollout(env, K, LANES, seed=0), rivals, 4, 100 * LANES)
 
 
+def design():
+    """What a control engineer waits for."""
+    for n in (4, 30):
+        plant = pgenvs.load_plant("two-carts" if n == 4 else "random:states=30,inputs=3", sensors=False)
+        found, K = pgenvs.Oracle(plant), pgenvs.Oracle(plant).optimum().K
+        closed = peers.control.ss(
+            plant.A - plant.B @ K, np.eye(n), np.vstack([plant.Q**0.5, plant.R**0.5 @ K]), 0, True
+        )
+        race(
+            f"H∞ norm, {n} states",
+            functools.partial(found.hinf_norm, K),
+            {"Slycot": functools.partial(peers.control.linfnorm, closed)},
+            None,
+        )
+        loop, omega = peers.control.ss(plant.A, plant.B, K, 0, 1), np.linspace(1e-3, np.pi, 1000)
+        rivals = {
+            "python-control's disk margin alone, on 1,000 frequencies": functools.partial(
+                peers.control.disk_margins, loop, omega
+            )
+        }
+        race(f"all margins, {n} states", functools.partial(found.margins, K), rivals, None, rounds=3)
+        start = time.perf_counter()
+        gym.make(LQR, plant=plant, mask=np.arange(K.size).reshape(K.shape) % 3 > 0)
+        row(f"`gym.make` with a mask and its search, {n} states", time.perf_counter() - start)
+
+
 def pixels():
     single, batch = ImageObservation(gym.make(PENDULUM)), ImageObservation(gym.make_vec(PENDULUM, 256))
     one, many, theirs = best_seconds(run(single, 200), run(batch, 200), run(peers.pygame_pendulum(), 200))
@@ -197,6 +223,10 @@ def learners():
 
     torch.set_num_threads(1)
     for kind in (REINFORCE, ARS):
+        row(
+            f"{kind.__name__} training, a long run, per step",
+            best_seconds(lambda kind=kind: kind(LQR, seed=0).learn(2e6), rounds=2)[0] / 2e6,
+        )
         for label, env in (
             ("30 states", gym.make(LQR, plant="random:states=30,inputs=8")),
             ("LQG", gym.make("pgenvs/LQG-v0")),
@@ -355,6 +385,8 @@ def width():
     cases |= {
         f"LQR, {n:,} states": ("LQR", {"plant": f"random:states={n},inputs={1 + n // 8}"}, None) for n in (2, 37, 1000)
     }
+    cases |= {"LQR, tracking with a delay": ("LQR", {"track": [0], "integral": True, "delay": 2}, None)}
+    cases |= {"LQR, three plants": ("LQR", {"plant": [{"plant": "two-carts", "R": R} for R in (1, 2, 3)]}, None)}
     cases |= {"LQR, decayed for 3,000 steps": ("LQR", {"plant": "random:radius=0.5", "max_episode_steps": 3000}, None)}
     cases |= {"Pendulum, lidar": ("Pendulum", {}, LidarObservation), "PendulumPixels": ("PendulumPixels", {}, None)}
     weather = {"lighting": 0.5, "fog": 0.5, "rain": 0.5, "shake": 0.5, "pixel_noise": 0.02, "distractors": 3}
@@ -447,6 +479,7 @@ SECTIONS = {
         episodes,
         oracle,
         sets,
+        design,
         pixels,
         gradients,
         training,

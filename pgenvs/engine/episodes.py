@@ -232,7 +232,10 @@ class Batch:
         task, net, episodes, horizon = self.task, self.network, len(self.keys), self.horizon
         own_weights = net.size if len(self.weights) > 1 and not self.by_time else 0
         # Narrower blocks keep each lane's own weights in the cache.
-        lanes = width or block_width(episodes, 128 if own_weights < 512 else 64 if own_weights < 1024 else 32)
+        widest = 128 if own_weights < 512 else 64 if own_weights < 1024 else 32
+        if task.rows.out.stop + net.size <= 48 and episodes >= 2048:  # Here the calls between the loops show.
+            widest = 256
+        lanes = width or block_width(episodes, widest)
         columns, layout = _columns(task.outputs, task.inputs, len(self.std), self.record, self.regret)
         kept = np.empty((columns.exploration.stop, horizon + 1, episodes))
         results = np.empty(episodes), np.empty(episodes), np.empty(episodes, int), kept

@@ -186,8 +186,8 @@ class Costs:
         feedback = self.feedback(K)
         if feedback.gain.ndim > 2:
             raise ValueError(ONE_CONTROLLER)
-        systems = [augment(each, feedback.history, feedback.start) for each in self.loop.plant.members]
-        return systems, feedback.gain
+        evaluator = self.loop._evaluator(feedback)
+        return [each.system for each in (evaluator.members if self._several else [evaluator])], feedback.gain
 
     def margins(self, K: Any) -> Margins:
         """Return the H∞ norm and the margins of a controller."""

@@ -6,6 +6,7 @@ A grid of frequencies would miss a sharp resonance. So the frequencies of intere
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy
@@ -17,6 +18,8 @@ _PRECISION = 1e-11
 # An eigenvalue may belong on the unit circle if the log of its size is below this. One too many does no harm.
 _NEAR = 0.05
 _MOST_ROUNDS = 100
+# So many angles are evaluated together.
+_AT_ONCE = 16
 
 
 class Response:
@@ -29,20 +32,27 @@ class Response:
         self.B, self.C, self.D = B * even, C / even, np.zeros((len(C), B.shape[1])) if D is None else D
         self._T, U = scipy.linalg.schur(self.A, output="complex")
         self._B, self._C = U.conj().T @ self.B, self.C @ U
+        self.radius = np.abs(np.diag(self._T)).max()
         self.landmarks = np.unique([0, np.pi, *np.abs(np.angle(np.diag(self._T)))])
 
-    def __call__(self, angle: float) -> Array:
-        shifted = np.exp(1j * angle) * np.eye(len(self._T)) - self._T
-        value: Array = self._C @ scipy.linalg.solve_triangular(shifted, self._B, check_finite=False) + self.D
-        return value
+    def __call__(self, angles: Any) -> Array:
+        """Return G, with the axes of `angles` in front."""
+        z = np.exp(1j * np.ravel(angles))[:, None]
+        X = np.zeros((len(self._T), len(z), self.B.shape[1]), complex)
+        flat = X.reshape(len(X), -1)
+        for i in reversed(range(len(X))):  # Back-substitution, at all the angles at once.
+            X[i] = (self._B[i] + (self._T[i, i + 1 :] @ flat[i + 1 :]).reshape(len(z), -1)) / (z - self._T[i, i])
+        values: Array = (self._C @ X.transpose(1, 0, 2) + self.D).reshape(*np.shape(angles), *self.D.shape)
+        return values
 
     def scaled(self, factors: Array) -> "Response":
         """Return diag(factors)·G·diag(factors)⁻¹."""
         return Response(self.A, self.B / factors, factors[:, None] * self.C, factors[:, None] * self.D / factors)
 
-    def size(self, angle: float) -> float:
-        """Return the largest singular value."""
-        return float(np.linalg.norm(self(angle), 2))
+    def sizes(self, angles: Array) -> Array:
+        """Return the largest singular value at each angle."""
+        groups = np.split(angles, range(_AT_ONCE, len(angles), _AT_ONCE))
+        return np.concatenate([np.linalg.svd(self(group), compute_uv=False)[:, 0] for group in groups])
 
     def _angles(self, from_outputs: Array, direct: Array, from_inputs: Array, link: Array) -> Array:
         """Return 0, π and the angles at which x, its adjoint p and some v can solve these, with x⁺ = zx and p⁺ = zp.
@@ -59,13 +69,16 @@ class Response:
             ]
         )
         right = np.pad(np.block([[one, zero], [zero, self.A.T], [np.zeros((k, n)), -from_inputs]]), ((0, 0), (0, k)))
-        top, bottom = scipy.linalg.eigvals(left, right, homogeneous_eigvals=True)
-        near = np.abs(np.abs(top) - np.abs(bottom)) < _NEAR * np.abs(bottom)
-        return np.unique([0, np.pi, *np.abs(np.angle(top[near] / bottom[near]))])
+        return _on_the_circle(left, right)
 
     def level_crossings(self, level: float) -> Array:
         """Return sorted angles, between any two of which the size is wholly above or wholly below a level."""
         (n, m), p = self.B.shape, len(self.C)
+        if not self.D.any():  # Then v can be eliminated.
+            left, right = np.eye(2 * n), np.eye(2 * n)
+            left[:n, :n], left[:n, n:] = self.A, self.B @ self.B.T / level
+            right[n:, :n], right[n:, n:] = self.C.T @ self.C / level, self.A.T
+            return _on_the_circle(left, right)
         return self._angles(
             np.vstack([self.C, np.zeros((m, n))]) / level,
             np.block([[self.D / level, -np.eye(p)], [-np.eye(m), self.D.T / level]]),
@@ -75,10 +88,10 @@ class Response:
 
     def peak(self) -> float:
         """Return the H∞ norm: the largest size at any angle."""
-        level = max(map(self.size, [*self.landmarks, *np.linspace(0.1, 3, 7)]))
+        level = float(self.sizes(np.append(self.landmarks, [0.3, 1, 2])).max())
         for _ in range(_MOST_ROUNDS if level else 0):
             edges = self.level_crossings(level * (1 + _PRECISION))
-            if (higher := max(map(self.size, (edges[:-1] + edges[1:]) / 2))) <= level * (1 + _PRECISION):
+            if (higher := float(self.sizes((edges[:-1] + edges[1:]) / 2).max())) <= level * (1 + _PRECISION):
                 break
             level = higher
         return level
@@ -111,12 +124,20 @@ class Response:
             size, factors = _best_scaling(self(tries.pop() if tries else sum(suspects[0]) / 2))
             level, scaled = max(level, size), self.scaled(factors)
             limit = level * (1 + 1e3 * _PRECISION)
-            above = [
-                (a, b) for a, b in itertools.pairwise(scaled.level_crossings(limit)) if scaled.size((a + b) / 2) > limit
-            ]
+            edges = scaled.level_crossings(limit)
+            above = np.column_stack([edges[:-1], edges[1:]])[
+                scaled.sizes((edges[:-1] + edges[1:]) / 2) > limit
+            ].tolist()
             suspects = [(max(a, c), min(b, d)) for a, b in suspects for c, d in above if max(a, c) < min(b, d)]
             suspects.sort(key=lambda span: -np.abs(np.linalg.eigvals(self(sum(span) / 2))).max())
         return level
+
+
+def _on_the_circle(left: Array, right: Array) -> Array:
+    """Return 0, π, and the angles of a pencil's eigenvalues that are near the unit circle."""
+    top, bottom = scipy.linalg.eigvals(left, right, check_finite=False, homogeneous_eigvals=True)
+    near = np.abs(np.abs(top) - np.abs(bottom)) < _NEAR * np.abs(bottom)
+    return np.unique([0, np.pi, *np.abs(np.angle(top[near] / bottom[near]))])
 
 
 def _best_scaling(M: Array) -> tuple[float, Array]:

@@ -31,12 +31,17 @@ from .sums import COST, FINITE, STABLE
 
 # The least norm is found to this share of itself.
 _PRECISION = 1e-9
+# Poles this far inside the unit circle need no closer look.
+_CLEARLY = 1e-3
 
 
 def hinf_norm(s: System, K: Array) -> float:
     """Return the H∞ norm from d to z under the gain K; inf if the loop is not stable."""
     L, Q_K = close_loop(s, K @ s.C)
-    return Response(L, entry(s), root(Q_K).T).peak() if is_stable(L) else np.inf
+    if not np.isfinite(Q_K).all():
+        return np.inf
+    response = Response(L, entry(s), root(Q_K).T)
+    return response.peak() if response.radius < 1 - _CLEARLY or is_stable(L) else np.inf
 
 
 def entry(s: System) -> Array:
