@@ -119,11 +119,12 @@ def audit_gradient(
     gamma = facts.gamma if gamma is None else checks.number("gamma", gamma, 0, 1, above=True)
     target = Target(action_std, horizon, gamma, bootstrap, discount_steps, checks.number("entropy", entropy, -math.inf))
     truth = true_gradient(facts, K, target)
+    free = facts.mask.ravel() if facts.mask is not None and facts.mask.shape == truth.grad.shape else True
     samples: list[Array] = []
     while True:
         for call in range(len(samples), min(max(2 * len(samples), _FIRST_LOOK), calls)):
             found = estimator(facts.env, np.array(K, float) if isinstance(K, list | np.ndarray) else K, rng)
-            samples.append(_flat(f"The estimate of call {call + 1}", found, truth.grad.shape))
+            samples.append(free * _flat(f"The estimate of call {call + 1}", found, truth.grad.shape))
         audit, open_question = _judge(np.array(samples), truth, tolerance, direction)
         while open_question and audit.doubt > _SHARP * tolerance and truth.refined is not None:
             truth = truth.refined()

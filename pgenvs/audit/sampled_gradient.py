@@ -1,7 +1,7 @@
 """The gradient of a policy's mean episode cost, where no formula gives it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,13 @@ def reference_gradient(
 
 def differentiate(objective: Objective, step: float | None) -> ReferenceGradient:
     """Return an objective's gradient, by the method that `reference_gradient` describes."""
+    found, mask = _unmasked(objective, step), objective.facts.mask
+    if mask is None or mask.shape != found.grad.shape:
+        return found
+    return replace(found, grad=found.grad * mask, grad_stderr=found.grad_stderr * mask)
+
+
+def _unmasked(objective: Objective, step: float | None) -> ReferenceGradient:
     facts, keys = objective.facts, objective.plan.keys
     costs = objective.costs(objective.centre)
     cost = float(costs.mean()), standard_error(costs)

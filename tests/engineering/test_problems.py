@@ -89,7 +89,7 @@ def test_the_oracle_is_finite_differences_and_the_mean_simulated_cost(kind, sett
         assert costs.mean() == pytest.approx(expected, abs=4 * costs.std() / len(costs) ** 0.5)
     short = {"horizon": min(steps, 12), "action_std": 0.3}
     sampled, exact = pgenvs.reference_gradient(env, K, episodes=8192, **short), oracle.evaluate(K, **short).grad_C
-    assert np.all(np.abs(sampled.grad - exact)[free != 0] <= 5 * sampled.grad_stderr[free != 0] + 1e-9)
+    assert np.all(np.abs(sampled.grad - exact) <= 5 * sampled.grad_stderr + 1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -206,6 +206,12 @@ def test_the_best_masked_gain_is_the_best_of_a_grid_and_a_full_mask_gives_the_op
     assert (gap.gap, gap.against, gap.exact) == (0, "best known", True)
     full = pgenvs.Oracle(pgenvs.load_plant("batch-reactor", sensors=False, mask=np.ones((2, 4))))
     np.testing.assert_allclose(full.optimum().K, full.riccati.K, atol=1e-4)
+
+
+def test_an_estimator_is_audited_within_the_mask():
+    full = pgenvs.Oracle("two-carts").evaluate(np.zeros((2, 4))).grad_C
+    audit = pgenvs.audit_gradient(lambda *_: full, gym.make(LQR, mask=np.eye(2, 4)), np.zeros((2, 4)))
+    assert audit.verdict == "unbiased"
 
 
 def test_a_set_gives_the_mean_and_the_worst_of_its_plants():
