@@ -1,6 +1,5 @@
 """From a folder of runs to CSV files, figures and one HTML page. One agent's runs are in memory at a time."""
 
-import base64
 import contextlib
 import dataclasses
 import importlib.resources
@@ -20,9 +19,10 @@ from pgenvs.checks import Array
 from pgenvs.rollouts.describe import describe
 
 from ..model_based import GradientDescent
-from . import fairness, figures, paper, statistics, sweeps, tables
-from .aggregate import Aggregate, aggregates
+from . import fairness, figures, statistics, sweeps, tables
+from .aggregate import Aggregate
 from .folder import Folder, as_run
+from .overview import save_figure, stored_label, write_overview
 from .run import Run, train
 from .statistics import Summary
 from .study import AgentChoice, EnvChoice, stored_env
@@ -32,16 +32,7 @@ _RESULTS = (
     "stable", "exact", "settled", "uses_model", "given_start", "error", "against", "return",
     "hinf_norm", "disk_margin", "lowest_gain", "highest_gain", "phase_margin",
 )  # fmt: skip
-_AGGREGATES = ("agent", "envs", "iqm", "iqm_low", "iqm_high", "mean", "mean_low", "mean_high")
 _CURVES = ("env", "agent", "seed", "steps", "seconds", "metric", "value")
-_CAPTIONS = {
-    "curves": "Median over seeds, with the band between the quartiles. The thin line is the target. "
-    "Gaps that are off the scale run along a shaded strip.",
-    "sensitivity": "The median result against each swept setting, with its 95% interval.",
-    "profile": "The share of all runs that end within each gap, with its 95% band. Higher is better.",
-    "landscape": "The gap on a plane through K*, and the path of each agent's median run, projected on that plane. "
-    "A network is drawn as the gain that fits it best. The black outline bounds the stabilising set.",
-}
 # Exact gradient descent is drawn beside the agents where it takes moments.
 _REFERENCE_STATES = 100
 _REFERENCE_UPDATES = 2000
@@ -116,7 +107,7 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
         for section in sections:
             for summary, sweep in zip(section.summaries, section.sweeps, strict=True):
                 write(*dataclasses.astuple(summary), *_swept(folder, sweep))
-    overview, groups, images = _write_overview(folder, sections, summaries)
+    overview, groups, images = write_overview(folder, {s.title: s.gaps for s in sections}, summaries)
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     shown = {key: folder.settings[key] for key in ("agents", "defaults") if key in folder.settings}
     page = jinja2.Template(source, autoescape=True).render(
@@ -140,44 +131,8 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
     return Comparison(summaries, folder.path, [each for group in groups for each in group])
 
 
-def _write_overview(
-    folder: Folder, sections: list[_Section], summaries: list[Summary]
-) -> tuple[paper.Table, list[list[Aggregate]], list[tuple[str, str]]]:
-    """Write what is about all the envs at once. Return the table, the aggregates, and the page's images."""
-    agents = dict.fromkeys(agent for section in sections for agent in section.gaps)
-    groups = aggregates({agent: {s.title: s.gaps[agent] for s in sections if agent in s.gaps} for agent in agents})
-    suite = folder.suite
-    title = f"The {suite['name']} suite of pgenvs, version {suite['version']}" if suite else "pgenvs comparison"
-    left_out = {
-        (env, _stored(name))
-        for name, each in folder.baselines.items()
-        for env in set(folder.envs) - each["envs"].keys()
-    }
-    table = paper.overview(title, summaries, groups, left_out)
-    folder.write("table.md", paper.markdown(table).encode())
-    folder.write("table.tex", paper.latex(table).encode())
-    if not groups:
-        return table, [], []
-    with tables.csv_file(folder.path / "aggregate.csv", _AGGREGATES) as write:
-        for each in itertools.chain.from_iterable(groups):
-            write(each.agent, len(each.envs), *each.iqm, *each.mean)
-    return table, groups, [_save(folder, "profile", "", figures.profiles(title, groups))]
-
-
-def _stored(name: str) -> str:
-    return f"{name} (stored)"
-
-
 def _swept(folder: Folder, sweep: dict[str, Any]) -> list[Any]:
     return [sweeps.cell(sweep["values"].get(key)) for key in sweeps.swept_keys(folder.sweeps)]
-
-
-def _save(folder: Folder, kind: str, suffix: str, figure: Any) -> tuple[str, str]:
-    """Write a figure, and return it with its caption as the page takes them."""
-    png = figures.encoded(figure, "png")
-    folder.write(f"{kind}{suffix}.png", png)
-    folder.write(f"{kind}{suffix}.pdf", figures.encoded(figure, "pdf"))
-    return base64.b64encode(png).decode(), _CAPTIONS[kind]
 
 
 def _entries(folder: Folder, e: int) -> Iterator[tuple[str, dict[str, Any], list[str] | None, dict[int, Run]]]:
@@ -188,7 +143,12 @@ def _entries(folder: Folder, e: int) -> Iterator[tuple[str, dict[str, Any], list
         yield agent, folder.sweeps[a], None if folder.help is None else folder.help[e][a], runs
     for name, baseline in folder.baselines.items():
         if own := baseline["envs"].get(folder.envs[e]):
-            yield _stored(name), {"values": {}}, own["help"], dict(zip(seeds, map(as_run, own["runs"]), strict=True))
+            yield (
+                stored_label(name),
+                {"values": {}},
+                own["help"],
+                dict(zip(seeds, map(as_run, own["runs"]), strict=True)),
+            )
 
 
 def _metric(folder: Folder, e: int) -> str:
@@ -268,7 +228,7 @@ def _draw(folder: Folder, e: int, section: _Section, env: EnvChoice | None) -> N
     drawn = {"curves": figures.curves(section.title, metric, section.traces, reference, folder.target)} | drawn
     if figure := sweeps.sensitivity(section.title, list(zip(section.sweeps, section.summaries, strict=True))):
         drawn["sensitivity"] = figure
-    section.images = [_save(folder, kind, f"-{e + 1}", figure) for kind, figure in drawn.items()]
+    section.images = [save_figure(folder, kind, f"-{e + 1}", figure) for kind, figure in drawn.items()]
 
 
 def _reference(env: EnvChoice, made: Any, steps: int) -> figures.Trace | None:

@@ -188,7 +188,7 @@ class LinearPlant:
 
     def replace(self, **changes: Any) -> "LinearPlant":
         """Return a copy with some arguments changed."""
-        arguments = self.arguments() | ({"dt": self.dt, "sampled": True} if self.dt else {})
+        arguments: dict[str, Any] = self.arguments() | ({"dt": self.dt, "sampled": True} if self.dt else {})
         if self.dt and "dt" in changes:
             raise ValueError(f"This plant has been sampled every {self.dt:g}, so it cannot take another dt.")
         if self.wiring:

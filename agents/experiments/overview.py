@@ -1,0 +1,59 @@
+"""The part of a report that is about all its envs at once."""
+
+import base64
+import itertools
+from typing import Any
+
+from pgenvs.checks import Array
+
+from . import figures, paper, tables
+from .aggregate import Aggregate, aggregates
+from .folder import Folder
+from .statistics import Summary
+
+_AGGREGATES = ("agent", "envs", "iqm", "iqm_low", "iqm_high", "mean", "mean_low", "mean_high")
+_CAPTIONS = {
+    "curves": "Median over seeds, with the band between the quartiles. The thin line is the target. "
+    "Gaps that are off the scale run along a shaded strip.",
+    "sensitivity": "The median result against each swept setting, with its 95% interval.",
+    "profile": "The share of all runs that end within each gap, with its 95% band. Higher is better.",
+    "landscape": "The gap on a plane through K*, and the path of each agent's median run, projected on that plane. "
+    "A network is drawn as the gain that fits it best. The black outline bounds the stabilising set.",
+}
+
+
+def write_overview(
+    folder: Folder, gaps: dict[str, dict[str, Array]], summaries: list[Summary]
+) -> tuple[paper.Table, list[list[Aggregate]], list[tuple[str, str]]]:
+    """Write it, given each env's and agent's final gaps. Return the table, the aggregates, and the page's images."""
+    agents = dict.fromkeys(agent for each in gaps.values() for agent in each)
+    groups = aggregates({agent: {env: each[agent] for env, each in gaps.items() if agent in each} for agent in agents})
+    suite = folder.suite
+    title = f"The {suite['name']} suite of pgenvs, version {suite['version']}" if suite else "pgenvs comparison"
+    left_out = {
+        (env, stored_label(name))
+        for name, each in folder.baselines.items()
+        for env in set(folder.envs) - each["envs"].keys()
+    }
+    table = paper.overview(title, summaries, groups, left_out)
+    folder.write("table.md", paper.markdown(table).encode())
+    folder.write("table.tex", paper.latex(table).encode())
+    if not groups:
+        return table, [], []
+    with tables.csv_file(folder.path / "aggregate.csv", _AGGREGATES) as write:
+        for each in itertools.chain.from_iterable(groups):
+            write(each.agent, len(each.envs), *each.iqm, *each.mean)
+    return table, groups, [save_figure(folder, "profile", "", figures.profiles(title, groups))]
+
+
+def stored_label(name: str) -> str:
+    """Return the label of a stored baseline."""
+    return f"{name} (stored)"
+
+
+def save_figure(folder: Folder, kind: str, suffix: str, figure: Any) -> tuple[str, str]:
+    """Write a figure, and return it with its caption as the page takes them."""
+    png = figures.encoded(figure, "png")
+    folder.write(f"{kind}{suffix}.png", png)
+    folder.write(f"{kind}{suffix}.pdf", figures.encoded(figure, "pdf"))
+    return base64.b64encode(png).decode(), _CAPTIONS[kind]
