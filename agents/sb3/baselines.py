@@ -254,7 +254,7 @@ class Baseline(Agent):
 
     def setup(self) -> None:
         kind = getattr(require_extra(self.algorithm, self.package), self.algorithm)
-        from .episodes import Normaliser, TrainingEpisodes
+        from .episodes import Normaliser, TrainingEpisodes, channels_first
         from .generators import Generators
 
         facts, space = self.facts, self.facts.action_space
@@ -271,7 +271,7 @@ class Baseline(Agent):
         if self.tuned:
             bound = WIDE if self.is_linear and self.algorithm != "SAC" else 1.0
             self._episodes = TrainingEpisodes(envs, self, Box(-bound, bound, space.shape, np.float32))
-            envs = Normaliser(self._episodes, self)
+            envs = Normaliser(channels_first(self._episodes), self)
         self.generators, self._action_generators = Generators(), Generators()
         with self._action_generators.in_use():
             importlib.import_module("torch").manual_seed(int(self._action_rng.integers(2**31)))

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
 from pgenvs.checks import Array
 from pgenvs.rollouts.batch import Rollouts
@@ -105,6 +106,12 @@ class TrainingEpisodes(VecEnvWrapper):
         steps, none = int(lengths.sum()), np.zeros(len(lengths), bool)
         batch = Rollouts(costs.sum(axis=1), none, terminated, lengths, steps, path, actions, costs)
         return batch.first(lengths.max(), self.agent.discount)
+
+
+def channels_first(envs: VecEnv) -> VecEnv:
+    """Turn images as SB3 would. It does so outside the `Normaliser`, whose raw images a replay buffer then refuses."""
+    space: Any = envs.observation_space
+    return VecTransposeImage(envs) if is_image_space(space) and not is_image_space_channels_first(space) else envs
 
 
 def _clipped(values: Array) -> Array:
