@@ -45,10 +45,12 @@ def text(name: str) -> str:
     return name.replace("$", r"\$")
 
 
-def legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
+def legend(figure: Figure, handles: list[Any], labels: list[str], title: str | None = None) -> None:
+    """Put a legend below the panels, where it covers nothing."""
     columns = max(1, min(len(labels), int(figure.get_figwidth() * 8 // (np.mean([len(s) for s in labels]) + 8))))
     figure.set_figheight(figure.get_figheight() + 0.22 * len(labels) / columns)
-    figure.legend(handles, [text(label) for label in labels], loc="outside lower center", ncols=columns, frameon=False)
+    labels = [text(label) for label in labels]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, title=title)
 
 
 class ValueAxis:
@@ -123,7 +125,7 @@ def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None
         panel.set(xlabel=names[axis], xscale="log" if any(len(trace.curves[axis][0]) for trace in traces) else "linear")
         scale.draw(panel)
     figure.suptitle(text(title))
-    legend(figure, handles, [trace.label for trace in every])
+    legend(figure, handles, [trace.label for trace in every], "median and quartiles over seeds")
     return figure
 
 
@@ -199,8 +201,8 @@ def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
         xlim=x[[0, -1]],
         ylim=y[[0, -1]],
         title=f"{text(title)}\nmedian runs, projected on a plane through K*",
-        xlabel="along K*, measured from K*",
-        ylabel="across",
+        xlabel="distance from K*, along K*; near K* its square is the gap",
+        ylabel="distance across, where the paths spread most",
     )
     legend(figure, handles, [trace.label for _, trace, _ in paths] + ["K*", "infinite cost"])
     return figure

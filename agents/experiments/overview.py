@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+from collections import defaultdict
 from typing import Any
 
 from pgenvs.checks import Array
@@ -35,7 +36,7 @@ def write_overview(
         for name, each in folder.baselines.items()
         for env in set(folder.envs) - each["envs"].keys()
     }
-    table = paper.overview(title, summaries, groups, left_out)
+    table = paper.overview(title, summaries, groups, left_out, _budgets(folder))
     folder.write("table.md", paper.markdown(table).encode())
     folder.write("table.tex", paper.latex(table).encode())
     if not groups:
@@ -44,6 +45,16 @@ def write_overview(
         for each in itertools.chain.from_iterable(groups):
             write(each.agent, len(each.envs), *each.iqm, *each.mean)
     return table, groups, [save_figure(folder, "profile", "", figures.profiles(title, groups))]
+
+
+def _budgets(folder: Folder) -> str:
+    """Return the steps of a run, in words. An agent's own budget overrides an env's."""
+    settings, labels = folder.settings, defaultdict(list)
+    for env in settings["envs"]:
+        labels[env.get("steps") or settings["steps"]].append(env["label"])
+    parts = [f"{steps:,}" + f" on {', '.join(envs)}" * (len(labels) > 1) for steps, envs in sorted(labels.items())]
+    own = [f"{agent['steps']:,} for {agent['label']}" for agent in settings["agents"] if agent.get("steps")]
+    return "; ".join(parts + own)
 
 
 def stored_label(name: str) -> str:

@@ -26,7 +26,11 @@ class Table(NamedTuple):
 
 
 def overview(
-    title: str, summaries: Sequence[Summary], groups: list[list[Aggregate]], left_out: set[tuple[str, str]]
+    title: str,
+    summaries: Sequence[Summary],
+    groups: list[list[Aggregate]],
+    left_out: set[tuple[str, str]],
+    budgets: str,
 ) -> Table:
     """Return each agent's median on each env, and its aggregates. Whichever there are more of get the rows."""
     cells = {(s.env, s.agent): tables.interval(s.median, s.median_low, s.median_high, s.metric) for s in summaries}
@@ -40,7 +44,9 @@ def overview(
     grid = [["", *(agent + " [M]" * any(s.uses_model for s in summaries if s.agent == agent) for agent in agents)]]
     grid += [[names.get(env, env), *(cells.get((env, agent), "–") for agent in agents)] for env in envs]
     heading, *rows = grid if len(envs) >= len(agents) else map(list, zip(*grid, strict=True))
-    notes = ["The median gap over seeds, with its 95% bootstrap interval."]
+    seeds = max((s.runs for s in summaries), default=0)
+    notes = [f"The median gap over {seeds} seeds, with its 95% bootstrap interval." if seeds > 1 else "One seed's gap."]
+    notes += [f"Steps per run: {budgets}."]
     notes += ["Efficiency is the interquartile mean of 1/(1 + gap) over all runs, so 1 is optimal."] * bool(groups)
     notes += ["A baseline is left out where a run would take over 10 minutes."] * bool(left_out)
     notes += [f"[M] {tables.MARKS['M']}."] * any(s.uses_model for s in summaries)

@@ -55,7 +55,7 @@ class Suite(NamedTuple):
 
 _SPRINGS = [{"A": [[0, 1], [-k, -0.2]], "B": [0, b], "dt": 0.2} for k in (-0.5, 1, 3) for b in (0.7, 1.4)]
 _STANDARD = (
-    Problem("none", "two carts on springs", 40_000, {}),
+    Problem("plain", "two carts on springs", 40_000, {}),
     Problem("instability", "a batch reactor", 100_000, {"plant": "batch-reactor"}),
     Problem("noise", "a barely unstable network", 200_000, {"plant": "laplacian"}),
     Problem("scaling", "a Boeing 747, in its own units", 100_000, {"plant": "boeing-747"}),

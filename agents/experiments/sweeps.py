@@ -26,6 +26,8 @@ def cell(value: Any) -> Any:
 def sensitivity(title: str, points: list[tuple[dict[str, Any], Summary]]) -> Figure | None:
     """Draw the median and its interval against each setting, with a line for each choice of the others.
 
+    An agent that sweeps nothing is a level line.
+
     `points` has each agent's entry of `Study.sweeps`, with its summary.
     """
     if not (keys := swept_keys([sweep for sweep, _ in points])):
@@ -34,9 +36,7 @@ def sensitivity(title: str, points: list[tuple[dict[str, Any], Summary]]) -> Fig
     rows = -(-len(keys) // columns)
     figure = Figure(figsize=(max(4.2 * columns, 6), 3.6 * rows), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    scale = figures.ValueAxis(
-        metric, [(s.median, s.median_low, s.median_high) for sweep, s in points if sweep["values"]]
-    )
+    scale = figures.ValueAxis(metric, [(s.median, s.median_low, s.median_high) for _, s in points])
     handles: dict[str, Any] = {}
     for key, panel in zip(keys, panels, strict=False):
         lines = defaultdict(list)
@@ -53,6 +53,9 @@ def sensitivity(title: str, points: list[tuple[dict[str, Any], Summary]]) -> Fig
             look = figures.style([*handles, label].index(label))
             (handles[label],) = panel.plot(x, median, marker="o", **look)
             panel.vlines(x, low, high, color=look["color"], alpha=0.6)
+        for s in (s for sweep, s in points if not sweep["values"]):
+            look = figures.style([*handles, s.agent].index(s.agent))
+            handles[s.agent] = panel.axhline(float(scale.place(np.array(s.median))), linewidth=1.2, **look)
         if numeric and 0 < 10 * min(values) <= max(values):
             panel.set_xscale("log")
         panel.set_xlabel(figures.text(key))
@@ -60,5 +63,5 @@ def sensitivity(title: str, points: list[tuple[dict[str, Any], Summary]]) -> Fig
     for panel in panels[len(keys) :]:
         panel.set_visible(False)
     figure.suptitle(figures.text(title))
-    figures.legend(figure, list(handles.values()), list(handles))
+    figures.legend(figure, list(handles.values()), list(handles), "median and 95% interval")
     return figure

@@ -88,6 +88,8 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
         if seeds > 1
         else "One seed, so there are no intervals."
     ]
+    if metric == "gap":
+        notes += ["The return is a mean over sampled episodes, up to the time limit, so it is rougher than the gap."]
     notes += [note for against, note in AGAINST.items() if any(s.against == against for s in summaries)]
     return (
         heading,

@@ -19,7 +19,7 @@ QUIET = {"workers": 1, "quiet": True}
 
 
 def test_the_released_suite_is_unchanged_and_has_its_baselines():
-    assert STANDARD.stamp == {"name": "standard", "version": 1, "digest": "98f186e30a8e"}
+    assert STANDARD.stamp == {"name": "standard", "version": 1, "digest": "55c41233e9a3"}
     stored = suites.read_baselines(STANDARD.path, STANDARD.stamp)
     assert stored.keys() == {"reinforce", "ars", "ppo", "sac"}
     budgets = {problem.difficulty: problem.steps for problem in STANDARD.problems}
@@ -55,6 +55,8 @@ def test_an_agent_gets_its_row_beside_the_baselines_and_keeps_them(small, here, 
     assert len(list((here / "study/runs").iterdir())) == 2 * small.seeds
     table = (here / "study/table.md").read_text("utf-8")
     assert all(word in table for word in ("lspi", "ppo (stored)", "left out", "over 10 minutes", "efficiency on all 2"))
+    assert "over 5 seeds" in table
+    assert "Steps per run: 40,000 on plain; 100,000 on instability." in table
     small.path.unlink()
     again = report("study", quiet=True)
     assert (here / "study/table.md").read_text("utf-8") == table
