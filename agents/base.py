@@ -48,6 +48,8 @@ FIRST_NOISE = 0.3
 # The images that an encoder is fitted to: short episodes, since a plant's starts differ most.
 ENCODER_EPISODES = 128
 ENCODER_STEPS = 16
+# After so many updates in a row without a step, `learn` gives up.
+MOST_IDLE_UPDATES = 1000
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -130,7 +132,7 @@ class Agent:
 
     def update(self) -> None:
         """Collect some episodes, and improve the policy once."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method update(self).")
 
     def setup(self) -> None:
         """Check the subclass's own settings, and refuse an env on which it cannot run."""
@@ -178,6 +180,8 @@ class Agent:
 
     def move(self, step: Array) -> None:
         """Take a step in search coordinates, where inputs are white and actions have unit size."""
+        if np.shape(step) != self.policy.weights.shape:
+            raise ValueError(f"A step is flat, like policy.weights: {self.policy.weights.shape}; got {np.shape(step)}.")
         self.policy.weights = self.policy.weights + self.coordinates.to_weights(step)
 
     def new_seed(self) -> int:
@@ -226,13 +230,15 @@ class Agent:
             steps: The budget.
             callback: Called with the agent after each update. If it returns False, training stops.
         """
-        target = self.num_timesteps + checks.count("steps", steps, 0)
+        target, idle = self.num_timesteps + checks.count("steps", steps, 0), 0
         while self.num_timesteps < target and not self.converged:
             if not self._warm:
                 self.warm_up()
                 self._warm = True
             self._latest = None
-            self.update()
+            idle = 0 if self._counted_update() else idle + 1
+            if idle == MOST_IDLE_UPDATES:
+                raise RuntimeError(f"{type(self).__name__}.update counts no steps. Run episodes with self.collect.")
             self.constrain()
             if self._latest is not None:
                 self.adapt(self._latest)
@@ -240,6 +246,15 @@ class Agent:
             if callback is not None and callback(self) in (False,):
                 break
         return self
+
+    def _counted_update(self) -> int:
+        """Update, and return the steps that it took. Our envs count for an update that goes around `collect`."""
+        task, before = self.facts.task, self.num_timesteps
+        simulated = task.simulated if task else 0
+        self.update()
+        if task and self.num_timesteps == before:
+            self.num_timesteps += task.simulated - simulated
+        return self.num_timesteps - before
 
     def warm_up(self) -> None:
         """Watch the policy with some noise, so that the parts have something to go on."""
@@ -380,7 +395,7 @@ class Agent:
 
     @property
     def K(self) -> Array | None:
-        """The gain with action = −K·observation, or None if the policy is not of that form."""
+        """A copy of the gain with action = −K·observation, or None if the policy is not of that form."""
         controller = self.controller
         return controller if isinstance(controller, np.ndarray) else None
 

@@ -1,8 +1,12 @@
-"""REINFORCE (Williams), with every choice of Ψ from the lectures."""
+"""REINFORCE (Williams), with every choice of Ψ from the lectures.
+
+Start at `update`. The sum over Ψ·∇log π is `estimators.policy_gradient`. `Agent.learn`, in base.py, calls `update` and
+then `adapt`, over and over; base.py also has `collect`, `counted` and `coordinates`, and descent.py has `descend`.
+"""
 
 import math
 from collections import deque
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,6 +25,7 @@ from .parts.part import AUTO, build
 from .parts.policy import Policy
 from .parts.quadratic_critic import QuadraticCritic
 from .parts.whitening import Whitening
+from .reinforce_defaults import LINEAR_STEPS, MODULE_STEPS, NETWORK_STEPS, RINGING_TRUST, usual_for
 
 CRITICS: dict[str, type[Critic]] = {
     "quadratic": QuadraticCritic,
@@ -28,31 +33,6 @@ CRITICS: dict[str, type[Critic]] = {
     "network": NetworkCritic,
     "exact": ExactCritic,
 }
-
-
-class Usual(NamedTuple):
-    """The defaults for one kind of problem. The less exact the critic, the later it takes over, by a larger λ."""
-
-    noise: float  # σ, as a share of the action scale.
-    lam: float
-    episodes: tuple[int, int] = (8, 32)  # The range of half the number of weights.
-    adapt_noise: bool = False
-    loudness: tuple[float, float] = (1.0, 25.0)  # The range of its factor.
-
-
-EXACT = Usual(noise=0.3, lam=0.3, adapt_noise=True)  # A linear loop whose state the critic sees.
-SENSED = Usual(noise=0.3, lam=0.95, adapt_noise=True, loudness=(3.0, 5.0))  # Louder would change the best policy.
-ROUGH = Usual(noise=0.8, lam=0.8)  # Any other policy on a linear plant.
-COMPROMISE = Usual(noise=0.15, lam=0.95, adapt_noise=True)  # See `Description.compromises`.
-UNCERTAIN = Usual(noise=0.3, lam=1.0, episodes=(32, 32), adapt_noise=True)  # The critic cannot tell the plants apart.
-CLIPPED = Usual(noise=0.3, lam=0.8)  # The action scale is a real limit.
-NO_BASELINE = Usual(noise=2.0, lam=1.0, episodes=(64, 64))  # The signal is faint.
-
-LINEAR_STEPS = Steps(step_size=0.4, trust=0.7)
-NETWORK_STEPS = LINEAR_STEPS._replace(learning_rate=0.007, decay=100.0)
-MODULE_STEPS = LINEAR_STEPS._replace(learning_rate=1e-3)
-# A policy that feeds back on its own actions can ring, so its steps must be short beside its noise.
-RINGING_TRUST = 0.15
 
 
 class REINFORCE(Descent):
@@ -87,12 +67,13 @@ class REINFORCE(Descent):
 
     def psi(self, batch: Rollouts) -> Array:
         """Return Ψ at the steps that count, scaled so that `policy_gradient` is a mean of terms of unit size."""
-        gamma = self.critic.gamma if self.critic else self.discount
+        gamma = self.critic.gamma if self.critic else self.discount  # Ψ must use the discount of the critic's fit.
         counted = self.counted(batch)
         psi = estimators.PSI[self.estimator](batch, gamma, self.critic, self.lam) * counted
         weights = discounts(batch, self.discount) * counted
         rms = math.sqrt(np.sum((weights * psi) ** 2) / np.sum(weights**2))
-        self._psi_unit = rms * weights.sum() / len(psi) or 1.0
+        steps_per_episode = weights.sum() / len(psi)
+        self._psi_unit = rms * steps_per_episode if rms else 1.0
         if self.estimator == "occupancy":
             psi = psi * estimators.occupancy(batch, self.discount, self.rng, psi.shape[1])
         scaled: Array = psi / self._psi_unit
@@ -111,6 +92,7 @@ class REINFORCE(Descent):
         return scaled
 
     def adapt(self, batch: Rollouts) -> None:
+        """Fit the critic and the other parts, after the update: a critic fitted to the batch it judges adds bias."""
         if self.adapt_noise and self._warm:
             self.adapt_noise.fit(batch, self.counted(batch), self.critic)
         super().adapt(batch)
@@ -172,7 +154,7 @@ class REINFORCE(Descent):
         if _is_module(policy):
             self.coordinates.network = None
         self._choose_critic()
-        usual = self._usual()
+        usual = usual_for(self.facts, policy, self.estimator, self.critic)
         std = self.choose("action_std", usual.noise * self.facts.action_scale)
         self.adapt_noise = self.choose_part(
             "adapt_noise",
@@ -193,31 +175,14 @@ class REINFORCE(Descent):
         self.choose_steps(self.usual_steps(min(1.0, self.episodes / episodes)))
         self._earlier: deque[tuple[Rollouts, Array]] = deque(maxlen=checks.count("reuse", self.reuse, 0))
 
-    def _usual(self) -> Usual:
-        """Return the row of defaults that suits the env, the policy and the estimator."""
-        facts, policy, critic = self.facts, self.policy, self.critic
-        if self.estimator in ("trajectory", "cost-to-go", "q"):
-            return NO_BASELINE._replace(noise=CLIPPED.noise) if facts.clips else NO_BASELINE
-        if facts.clips:
-            return CLIPPED
-        if facts.compromises:
-            return UNCERTAIN if facts.uncertain else COMPROMISE
-        sees_all = isinstance(critic, QuadraticCritic) and critic.sees_only(policy.window)
-        exact = facts.looks_linear and policy.is_linear and not policy.memory and (sees_all or self.uses_model)
-        if facts.partial_sensors:
-            return SENSED if exact and policy.averages else ROUGH._replace(lam=SENSED.lam)
-        return EXACT if exact else ROUGH
-
     def usual_steps(self, share: float) -> Steps:
         """Return the default steps, for a batch of this share of the usual size. A smaller one is noisier."""
         policy = self.policy
         steps = MODULE_STEPS if _is_module(policy) else NETWORK_STEPS if policy.hidden else LINEAR_STEPS
         if policy.averages or policy.memory:
             steps = steps._replace(trust=RINGING_TRUST)
-        if (
-            self.facts.criterion == "finite-horizon" or self.facts.compromises
-        ):  # Here noise changes the best policy, so it must fade.
-            steps = steps._replace(decay=NETWORK_STEPS.decay)
+        if self.facts.criterion == "finite-horizon" or self.facts.compromises:
+            steps = steps._replace(decay=NETWORK_STEPS.decay)  # Here noise changes the best policy, so it must fade.
         return steps._replace(step_size=share * steps.step_size)
 
     def _choose_critic(self) -> None:

@@ -36,7 +36,8 @@ def matrix(name: str, value: Any, shape: tuple[int, int], why: str, *, stack: bo
         return array
     if array.ndim < 2 and 1 in shape and array.size == shape[0] * shape[1]:
         return array.reshape(shape)
-    hint = f" Try {name}.T." if array.shape == shape[::-1] else ""
+    transposed = f" Try {name}.T." if name.isidentifier() else " It is transposed."
+    hint = transposed if array.shape == shape[::-1] else ""
     raise ValueError(f"{name} must have shape {shape}, {why}; got {array.shape}.{hint}")
 
 

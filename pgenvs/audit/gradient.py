@@ -24,6 +24,8 @@ _GROUPS = 250
 _RARE_TERM = 300
 # While the verdict is open, a sampled truth is refined until its doubt is below this share of the tolerance.
 _SHARP = 0.2
+# A variance below this is round-off.
+_NO_VARIANCE = 1e-24
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,7 @@ class GradientAudit:
         calls_needed: About how many would settle an inconclusive verdict; otherwise `calls`.
         doubt: The error of a truth that was sampled, as a share of its length.
         objective: Which gradient was taken as the truth.
+        assumed: Whether that objective's noise and horizon were left to the env.
     """
 
     verdict: str
@@ -58,6 +61,7 @@ class GradientAudit:
     truth: Array
     doubt: float
     objective: str = ""
+    assumed: bool = False
 
     def __str__(self) -> str:
         low, high = self.bias_interval
@@ -68,6 +72,10 @@ class GradientAudit:
             text += f" The truth itself is known only to {self.doubt:.1%}, so raise tolerance or shorten horizon."
         elif self.verdict == "inconclusive":
             text += f" About {self.calls_needed:,} calls would settle it; fewer if each averages more episodes."
+        if self.variance_interval[1] < _NO_VARIANCE:
+            text += " Every call gave the same estimate. If it samples, it must draw from rng."
+        elif self.verdict == "biased" and self.assumed:
+            text += " If the estimator explores or stops early, say so with action_std and horizon."
         return f"{text} The mean fits {self.slip}." if self.slip else text
 
 
@@ -113,6 +121,7 @@ def audit_gradient(
     facts, rng = describe(env), np.random.default_rng(seed)
     calls, tolerance = checks.count("calls", calls, 20), checks.number("tolerance", tolerance, above=True)
     held = getattr(facts.base, "oracle_info", None)
+    assumed = action_std is None or horizon is None
     if action_std is None and horizon is None and held is not None:
         action_std, horizon = held.settings["action_std"], held.settings["horizon"]
     action_std = 0.0 if action_std is None else action_std
@@ -130,7 +139,7 @@ def audit_gradient(
             truth = truth.refined()
             audit, open_question = _judge(np.array(samples), truth, tolerance, direction)
         if len(samples) == calls or not open_question:
-            return replace(audit, objective=str(target))
+            return replace(audit, objective=str(target), assumed=assumed)
 
 
 def _flat(name: str, estimate: Any, shape: tuple[int, ...]) -> Array:

@@ -1,6 +1,7 @@
 """Any kind of policy, as a function from a batch of observations to actions."""
 
 import copy
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -63,7 +64,7 @@ class Actors:
             actor, prepare = _PredictActor(policy, BATCHED), sb3_models.preparation(policy, lanes)
             return Actor(lambda observations: actor(prepare(observations)))
         if not hasattr(policy, "predict"):
-            return Actor(lambda seen: _call_module(policy, seen)) if is_module(policy) else Actor(policy)
+            return Actor(functools.partial(_call_module if is_module(policy) else _call_function, policy))
         actor = _PredictActor(policy, self._manners[0])
         if self._doubted and "episode_start" not in actor.accepted:  # Only a fresh copy can begin an episode.
             actor = _PredictActor(_copy(self._pristine), self._manners[0])
@@ -144,6 +145,14 @@ def module_input(module: Any, observations: Array) -> Any:
     torch = sys.modules["torch"]
     x = torch.tensor(observations).to(next(module.parameters(), torch.zeros(0)))
     return x.permute(0, 3, 1, 2) / (255 if observations.dtype == np.uint8 else 1) if x.ndim == 4 else x
+
+
+def _call_function(function: Callable[[Array], Any], observations: Array) -> Any:
+    try:
+        return function(observations)
+    except ValueError as error:
+        error.add_note(f"A policy gets a batch, here of shape {observations.shape}. So u = -Kx is written -x @ K.T.")
+        raise
 
 
 def _call_module(module: Any, observations: Array) -> Any:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 from helpers import LQG, LQR, finite_differences
-from pgenvs.agents import ARS, PPO, REINFORCE, GapCallback, Policy, SB3VecEnv, load, make_agent, storage
+from pgenvs.agents import ARS, PPO, REINFORCE, SAC, Agent, GapCallback, Policy, SB3VecEnv, load, make_agent, storage
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 
@@ -118,6 +118,42 @@ def test_pixels_go_into_cnn_policy_as_they_are():
     assert sb3.PPO("CnnPolicy", pgenvs.wrappers.ImageObservation(gym.make(LQR)), **options).learn(8).num_timesteps == 8
     agent = PPO("pgenvs/PendulumPixels-v0", num_envs=2, options=options).learn(16)
     assert agent.predict(agent.env.reset()[0])[0] in agent.env.action_space
+
+
+def test_sac_replays_the_images_that_the_env_showed():
+    env = gym.make("pgenvs/LQRPixels-v0", max_episode_steps=3)
+    agent = SAC(env, num_envs=1, options={"learning_starts": 6, "batch_size": 4, "buffer_size": 20}).learn(8)
+    buffer = agent.model.replay_buffer
+    assert buffer.observations.shape[2:] == (3, 64, 64)
+    np.testing.assert_array_equal(buffer.next_observations[:2], buffer.observations[1:3])
+    assert (
+        buffer.next_observations[2] != buffer.observations[3]
+    ).any()  # The last image, not the next episode's first.
+    assert agent.predict(env.reset()[0])[0] in env.action_space
+
+
+def test_an_update_that_goes_around_collect_is_counted_and_one_without_steps_is_stopped():
+    class Around(Agent):
+        def update(self):
+            pgenvs.rollout(self.env, self.K, 3)
+
+    class Idle(Agent):
+        def update(self):
+            pass
+
+    agent = Around(LQR).learn(2000, lambda agent: agent.updates < 50)
+    assert 2000 <= agent.num_timesteps == agent.env.unwrapped.task.simulated < 2300
+    with pytest.raises(RuntimeError, match="counts no steps"):
+        Idle(LQR).learn(2000, lambda agent: agent.updates < 2000)
+
+
+def test_a_students_slips_are_named():
+    with pytest.raises(ValueError, match="flat"):
+        ARS(LQR).move(np.ones((2, 4)))
+    with pytest.raises(NotImplementedError, match="update"):
+        Agent(LQR).learn(1)
+    with pytest.raises(ValueError, match="gets a batch"):
+        pgenvs.rollout(LQR, lambda x: -np.ones((2, 4)) @ x, 9)
 
 
 @pytest.mark.parametrize("kind", [sb3.PPO, sb3.SAC])

@@ -45,6 +45,14 @@ def without_outer_discount(env, K, rng):
 RIGHT = make_estimator("baseline", episodes=256, **OBJECTIVE)
 
 
+def test_a_forgotten_objective_and_an_ignored_generator_are_pointed_out(env):
+    assert "say so with action_std" in str(audit_gradient(RIGHT, env, K, calls=2000))
+    assert "say so" not in str(audit_gradient(lambda *each: -RIGHT(*each), env, K, **OBJECTIVE))
+    fixed = audit_gradient(lambda env, K, _: RIGHT(env, K, np.random.default_rng(0)), env, K, calls=20, **OBJECTIVE)
+    assert "must draw from rng" in str(fixed)
+    assert "rng" not in str(audit_gradient(RIGHT, env, K, calls=20, **OBJECTIVE))
+
+
 @pytest.mark.parametrize(
     ("estimator", "slip"),
     [
