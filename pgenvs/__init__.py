@@ -3,6 +3,7 @@
 Importing it registers the environments. Everything else loads on first use.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from .lazy import loader
@@ -79,5 +80,9 @@ __getattr__ = loader(
         "wrappers": "wrappers",
     },
 )
+
+# Python started in a clone finds this folder before any installed copy. There, pgenvs.agents lies beside it.
+if not os.path.exists(os.path.join(__path__[0], "agents", "__init__.py")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 register_all()

@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -102,3 +103,15 @@ PPO("pgenvs/LQR-v0")
         '".[sb3]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
     )
+
+
+def test_the_agents_import_in_a_clone_whose_source_hides_the_installed_package():
+    code = """
+import sys
+sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
+import pgenvs.agents
+print(pgenvs.agents.__file__)
+"""
+    clone = Path(__file__).parents[2]
+    found = subprocess.run([sys.executable, "-c", code], cwd=clone, capture_output=True, text=True).stdout
+    assert Path(found.strip()) == clone / "agents/__init__.py"
