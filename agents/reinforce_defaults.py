@@ -27,6 +27,7 @@ ROUGH = Usual(noise=0.8, lam=0.8)  # Any other policy on a linear plant.
 COMPROMISE = Usual(noise=0.15, lam=0.95, adapt_noise=True)  # See `Description.compromises`.
 UNCERTAIN = Usual(noise=0.3, lam=1.0, episodes=(32, 32), adapt_noise=True)  # The critic cannot tell the plants apart.
 CLIPPED = Usual(noise=0.3, lam=0.8)  # The action scale is a real limit.
+SATURATED = Usual(noise=0.3, lam=0.95)  # A linear loop with limits, whose values are no quadratic.
 NO_BASELINE = Usual(noise=2.0, lam=1.0, episodes=(64, 64))  # The signal is faint.
 
 LINEAR_STEPS = Steps(step_size=0.4, trust=0.7)
@@ -34,6 +35,13 @@ NETWORK_STEPS = LINEAR_STEPS._replace(learning_rate=0.007, decay=100.0)
 MODULE_STEPS = LINEAR_STEPS._replace(learning_rate=1e-3)
 # A policy that feeds back on its own actions can ring, so its steps must be short beside its noise.
 RINGING_TRUST = 0.15
+# A gain that is too large saturates, and then feels almost no gradient back. Long steps would wander off there.
+SATURATED_STEP_SIZE = 0.1
+
+
+def saturates(facts: Description, policy: Policy) -> bool:
+    """Say whether this is a plain gain on a linear plant whose inputs clip."""
+    return facts.clips and facts.looks_linear and policy.is_linear and not (policy.averages or policy.memory)
 
 
 def usual_for(facts: Description, policy: Policy, estimator: str, critic: Critic | None) -> Usual:
@@ -41,7 +49,7 @@ def usual_for(facts: Description, policy: Policy, estimator: str, critic: Critic
     if estimator in ("trajectory", "cost-to-go", "q"):
         return NO_BASELINE._replace(noise=CLIPPED.noise) if facts.clips else NO_BASELINE
     if facts.clips:
-        return CLIPPED
+        return SATURATED if saturates(facts, policy) else CLIPPED
     if facts.compromises:
         return UNCERTAIN if facts.uncertain else COMPROMISE
     sees_all = isinstance(critic, QuadraticCritic) and critic.sees_only(policy.window)

@@ -35,6 +35,15 @@ def test_the_defaults_come_close_and_the_agent_is_saved_with_its_problem(name, k
     assert pgenvs.optimality_gap(again.env, again).gap == pytest.approx(gap, abs=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_reinforce_does_not_wander_off_into_saturation(seed):
+    env = gym.make(LQR, clip=True, action_bound=0.6)
+    best = pgenvs.rollout(env, env.unwrapped.local_oracle.optimum().K, 512, seed=0).cost.mean()
+    agent = REINFORCE(env, seed=seed).learn(20_000)
+    for _ in range(8):
+        assert pgenvs.rollout(env, agent.learn(10_000), 512, seed=0).cost.mean() < 1.1 * best
+
+
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_agent_obeys_a_mask(name):
     env = gym.make(LQR, mask=MASK)
