@@ -10,6 +10,9 @@ from .aggregate import Aggregate
 from .statistics import Summary
 
 LEFT_OUT = "left out"
+EFFICIENCY = (
+    "Efficiency is 1/(1 + gap), so 1 is optimal. Its IQM leaves out the best and the worst quarter of all runs."
+)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
 _LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "∞": r"$\infty$", "–": "--"} | {
     c: "\\" + c for c in "&%$#_{}"
@@ -39,15 +42,17 @@ def overview(
     envs, agents = list(dict.fromkeys(s.env for s in summaries)), list(dict.fromkeys(s.agent for s in summaries))
     for group in groups:
         every = len(group[0].envs) == len(groups[0][0].envs) and group is groups[0]
-        envs.append(f"efficiency on {'all' if every else 'the shared'} {len(group[0].envs)}")
-        cells |= {(envs[-1], each.agent): _efficiency(*each.iqm) for each in group}
+        over = f"efficiency on {'all' if every else 'the shared'} {len(group[0].envs)}"
+        envs += [f"IQM {over}", f"mean {over}"]
+        cells |= {(f"IQM {over}", each.agent): _efficiency(*each.iqm) for each in group}
+        cells |= {(f"mean {over}", each.agent): _efficiency(*each.mean) for each in group}
     grid = [["", *(agent + " [M]" * any(s.uses_model for s in summaries if s.agent == agent) for agent in agents)]]
     grid += [[names.get(env, env), *(cells.get((env, agent), "–") for agent in agents)] for env in envs]
     heading, *rows = grid if len(envs) >= len(agents) else map(list, zip(*grid, strict=True))
     seeds = max((s.runs for s in summaries), default=0)
     notes = [f"The median gap over {seeds} seeds, with its 95% bootstrap interval." if seeds > 1 else "One seed's gap."]
     notes += [f"Steps per run: {budgets}."]
-    notes += ["Efficiency is the interquartile mean of 1/(1 + gap) over all runs, so 1 is optimal."] * bool(groups)
+    notes += [EFFICIENCY] * bool(groups)
     notes += ["A baseline is left out where a run would take over 10 minutes."] * bool(left_out)
     notes += [f"[M] {tables.MARKS['M']}."] * any(s.uses_model for s in summaries)
     return Table(title, heading, rows, notes)

@@ -56,6 +56,11 @@ def test_an_agent_gets_its_row_beside_the_baselines_and_keeps_them(small, here, 
     table = (here / "study/table.md").read_text("utf-8")
     assert all(word in table for word in ("lspi", "ppo (stored)", "left out", "over 10 minutes", "efficiency on all 2"))
     assert "over 5 seeds" in table
+    with (here / "study/aggregate.csv").open() as file:
+        ppo = next(row for row in csv.DictReader(file) if row["agent"] == "ppo (stored)")
+    cells = {row[1]: row[4:6] for row in (line.split("|") for line in table.splitlines()) if len(row) > 5}
+    assert cells["  "] == [" IQM efficiency on all 2 ", " mean efficiency on all 2 "]
+    assert [cell.split()[0] for cell in cells[" ppo (stored) "]] == [f"{float(ppo[k]):.3f}" for k in ("iqm", "mean")]
     assert "Steps per run: 40,000 on plain; 100,000 on instability." in table
     small.path.unlink()
     again = report("study", quiet=True)
