@@ -179,7 +179,8 @@ def _read_section(folder: Folder, e: int, results: Writer, curves: Writer) -> _S
             if margins := [run.margins for run in runs if run.margins]:
                 section.margins.append(tables.margins_row(agent, margins))
             section.errors += [(agent, run.error) for run in runs if run.error][:1]
-            section.notes += [f"{agent} ended unstable. {run.advice}" for run in runs if run.advice][:1]
+            if advice := [run.advice for run in runs if run.advice]:
+                section.notes.append(f"{agent} ended unstable on {len(advice)} of {len(runs)} seeds. {advice[0]}")
     if helps:
         section.help, verdict = fairness.layout(list(helps), list(helps.values()))
         section.notes.insert(0, verdict)

@@ -3,7 +3,9 @@
 import csv
 import json
 import math
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +37,15 @@ def test_a_stored_baseline_is_what_training_it_again_gives(here):
     runs = suites.read_baselines(STANDARD.path, STANDARD.stamp)["ars"]["envs"][entry["label"]]["runs"]
     (summary,) = compare(entry, "ars", seeds=STANDARD.seeds, **QUIET).summaries
     assert summary.median == pytest.approx(np.median([float(run["values"][-1]) for run in runs]), rel=1e-3)
+
+
+def test_the_manual_shows_the_stored_baselines(here):
+    table = (compare(suite="standard", **QUIET).folder / "table.md").read_text("utf-8")
+    rows = [row.split(" | ", 1) for row in re.sub(r" \[.*?\]", "", table).splitlines() if row.startswith("| ")][1:]
+    manual = (Path(__file__).parents[2] / "docs/comparisons.md").read_text("utf-8").splitlines()
+    assert len(rows) > len(STANDARD.problems)
+    for name, cells in rows:
+        assert any(line.startswith(name) and line.endswith(cells) for line in manual), name
 
 
 @pytest.fixture
