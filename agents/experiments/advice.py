@@ -4,7 +4,6 @@ from typing import Any
 
 from pgenvs.rollouts.describe import Description
 
-from ..base import Agent
 from ..descent import Descent
 from ..sb3.baselines import Baseline
 from .study import AgentChoice
@@ -15,7 +14,7 @@ ENOUGH = {Descent: 1_000_000, Baseline: 200_000}
 
 def advice(agent: Any, choice: AgentChoice, facts: Description, steps: int) -> str:
     """Return the first remedy that applies to an agent that was built from this choice."""
-    if not isinstance(agent, Agent):
+    if not type(agent).__module__.startswith("pgenvs."):  # What helps ours need not help anyone else's.
         return ""
     if choice.settings:
         return f"The defaults are built to stabilise from zero, so try it without {', '.join(choice.settings)}."

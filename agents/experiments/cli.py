@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import tomllib
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -317,6 +318,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     if isinstance(sys.stdout, io.TextIOWrapper):  # Tables hold symbols that not every console has.
         sys.stdout.reconfigure(errors="replace")
+    warnings.formatwarning = lambda message, *_: f"pgenvs: {message}\n"
     try:
         status = tyro.extras.subcommand_cli_from_dict(
             commands, prog="pgenvs", description="The RL benchmark that knows the right answer.", args=arguments

@@ -19,6 +19,7 @@ from .. import storage
 from ..registry import AGENTS, load
 from ..saving import saved_env
 from . import tables
+from .figures import encoded
 from .responses import plot_responses
 from .run import MARGIN_STATES, Run, has_quick_margins, train
 from .study import Study
@@ -82,7 +83,7 @@ def _show_optimum(oracle: Oracle, kind: str, hinf_bound: float | None = None) ->
 def save_figure(figure: Any, path: Path) -> None:
     """Write a figure."""
     with storage.atomic(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
+        file.write(encoded(figure, path.suffix[1:].lower()))
     print(f"Saved {path}")
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 HEADING = ["agent", "sees", "policy", "help"]
+UNLIKE = "The agents did not all see the same; see the report."
 _PARTS = {
     "whiten": "whitened inputs",
     "grow_horizon": "growing horizon",
@@ -52,5 +53,5 @@ def describe_help(settings: dict[str, Any] | None, is_image: bool) -> list[str]:
 def layout(labels: list[str], cells: list[list[str]]) -> tuple[list[list[str]], str]:
     """Return the rows of one env's table, and a sentence that says whether the agents saw the same."""
     alike = len({each[0] for each in cells}) == 1
-    verdict = f"Every agent saw {cells[0][0]}." if alike else "The agents did not all see the same; see the report."
+    verdict = f"Every agent saw {cells[0][0]}." if alike else UNLIKE
     return [[label, *each] for label, each in zip(labels, cells, strict=True)], verdict

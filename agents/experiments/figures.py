@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pgenvs.checks import Array
 from pgenvs.oracles.lyapunov import PrecisionError
@@ -116,17 +116,35 @@ def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None
     shown = [quartiles.ravel() for trace in every for _, quartiles in trace.curves[: len(names)]]
     scale = ValueAxis(metric, np.concatenate(shown), target)
     for axis, panel in enumerate(figure.subplots(1, len(names), sharey=True, squeeze=False)[0]):
-        handles: list[Any] = []
         for index, trace in enumerate(every):
             x, (low, median, high) = trace.curves[axis][0], scale.place(trace.curves[axis][1])
             look = {"color": "black", "linestyle": ":"} if trace is reference else style(index)
-            handles += panel.plot(x, median, linewidth=1.8, marker="o" if len(x) < 4 else "", **look)
+            panel.plot(x, median, linewidth=1.8, marker="o" if len(x) < 4 else "", **look)
             panel.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
-        panel.set(xlabel=names[axis], xscale="log" if any(len(trace.curves[axis][0]) for trace in traces) else "linear")
+        _spread(panel, np.concatenate([trace.curves[axis][0] for trace in every]))
+        panel.set_xlabel(names[axis])
         scale.draw(panel)
     figure.suptitle(text(title))
-    legend(figure, handles, [trace.label for trace in every], "median and quartiles over seeds")
+    legend(
+        figure,
+        list(figure.axes[0].lines[: len(every)]),
+        [trace.label for trace in every],
+        "median and quartiles over seeds",
+    )
     return figure
+
+
+def _spread(panel: Any, x: Array) -> None:
+    """Give a panel a horizontal scale that suits these positive values, with few enough labels to read."""
+    ratio = x.max() / x.min() if len(x) else 1
+    if ratio < 10:
+        panel.locator_params(axis="x", nbins=5)
+        return
+    panel.set_xscale("log")
+    panel.xaxis.set_minor_formatter(NullFormatter())
+    if ratio < 100:
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        panel.xaxis.set_major_formatter("{x:,.10g}")
 
 
 def profiles(title: str, groups: list[list[Aggregate]]) -> Figure:
@@ -209,7 +227,8 @@ def landscape(title: str, oracle: Oracle, traces: list[Trace]) -> Figure | None:
 
 
 def encoded(figure: Figure, kind: str) -> bytes:
-    """Return a figure as "png" or "pdf"."""
+    """Return a figure in a format such as "png" or "pdf"."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=130)
+    with mpl.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+        figure.savefig(buffer, format=kind, dpi=130)
     return buffer.getvalue()

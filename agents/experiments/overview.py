@@ -24,19 +24,23 @@ _CAPTIONS = {
 
 
 def write_overview(
-    folder: Folder, gaps: dict[str, dict[str, Array]], summaries: list[Summary]
+    folder: Folder, gaps: dict[str, dict[str, Array]], summaries: list[Summary], unlike: list[str]
 ) -> tuple[paper.Table, list[list[Aggregate]], list[tuple[str, str]]]:
-    """Write it, given each env's and agent's final gaps. Return the table, the aggregates, and the page's images."""
+    """Write it, and return the table, the aggregates, and the page's images.
+
+    `gaps` has each env's and agent's final gaps, and `unlike` the envs on which the agents' observations differ.
+    """
     agents = dict.fromkeys(agent for each in gaps.values() for agent in each)
     groups = aggregates({agent: {env: each[agent] for env, each in gaps.items() if agent in each} for agent in agents})
-    suite = folder.suite
-    title = f"The {suite['name']} suite of pgenvs, version {suite['version']}" if suite else "pgenvs comparison"
+    title = _title(folder, summaries)
     left_out = {
         (env, stored_label(name))
         for name, each in folder.baselines.items()
         for env in set(folder.envs) - each["envs"].keys()
     }
-    table = paper.overview(title, summaries, groups, left_out, _budgets(folder))
+    conditions = [f"Steps per run: {_budgets(folder)}."]
+    conditions += [f"The agents did not all see the same on {', '.join(unlike)}."] * bool(unlike)
+    table = paper.overview(title, summaries, groups, left_out, len(folder.settings["seeds"]), conditions)
     folder.write("table.md", paper.markdown(table).encode())
     folder.write("table.tex", paper.latex(table).encode())
     if not groups:
@@ -45,6 +49,15 @@ def write_overview(
         for each in itertools.chain.from_iterable(groups):
             write(each.agent, len(each.envs), *each.iqm, *each.mean)
     return table, groups, [save_figure(folder, "profile", "", figures.profiles(title, groups))]
+
+
+def _title(folder: Folder, summaries: list[Summary]) -> str:
+    """Return what the study is, so that an unfinished one cannot pass for whole."""
+    suite = folder.suite
+    title = f"The {suite['name']} suite of pgenvs, version {suite['version']}" if suite else "pgenvs comparison"
+    done = sum(s.runs for s in summaries if s.agent in folder.agents)
+    planned = len(folder.envs) * len(folder.agents) * len(folder.settings["seeds"])
+    return title + f" (unfinished: {done} of {planned} runs)" * (done < planned)
 
 
 def _budgets(folder: Folder) -> str:

@@ -10,6 +10,7 @@ from .aggregate import Aggregate
 from .statistics import Summary
 
 LEFT_OUT = "left out"
+AGENT_MARKS, CELL_MARKS = ("M", "K0"), ("~", "+")
 EFFICIENCY = (
     "Efficiency is 1/(1 + gap), so 1 is optimal. Its IQM leaves out the best and the worst quarter of all runs."
 )
@@ -33,12 +34,15 @@ def overview(
     summaries: Sequence[Summary],
     groups: list[list[Aggregate]],
     left_out: set[tuple[str, str]],
-    budgets: str,
+    seeds: int,
+    conditions: list[str],
 ) -> Table:
-    """Return each agent's median on each env, and its aggregates. Whichever there are more of get the rows."""
-    cells = {(s.env, s.agent): tables.interval(s.median, s.median_low, s.median_high, s.metric) for s in summaries}
-    cells |= dict.fromkeys(left_out, LEFT_OUT)
-    names = {s.env: s.env + _kind(s) for s in summaries if s.against or s.metric != "gap"}
+    """Return each agent's median on each env, and its aggregates. Whichever there are more of get the rows.
+
+    `seeds` is how many each should have, and `conditions` are sentences for the notes.
+    """
+    cells = {(s.env, s.agent): _cell(s, seeds) for s in summaries} | dict.fromkeys(left_out, LEFT_OUT)
+    names = {s.env: s.env + measured(s) for s in summaries if s.against or s.metric != "gap"}
     envs, agents = list(dict.fromkeys(s.env for s in summaries)), list(dict.fromkeys(s.agent for s in summaries))
     for group in groups:
         every = len(group[0].envs) == len(groups[0][0].envs) and group is groups[0]
@@ -46,19 +50,42 @@ def overview(
         envs += [f"IQM {over}", f"mean {over}"]
         cells |= {(f"IQM {over}", each.agent): _efficiency(*each.iqm) for each in group}
         cells |= {(f"mean {over}", each.agent): _efficiency(*each.mean) for each in group}
-    grid = [["", *(agent + " [M]" * any(s.uses_model for s in summaries if s.agent == agent) for agent in agents)]]
+    grid = [["", *(agent + _marks([s for s in summaries if s.agent == agent], AGENT_MARKS) for agent in agents)]]
     grid += [[names.get(env, env), *(cells.get((env, agent), "–") for agent in agents)] for env in envs]
     heading, *rows = grid if len(envs) >= len(agents) else map(list, zip(*grid, strict=True))
-    seeds = max((s.runs for s in summaries), default=0)
-    notes = [f"The median gap over {seeds} seeds, with its 95% bootstrap interval." if seeds > 1 else "One seed's gap."]
-    notes += [f"Steps per run: {budgets}."]
-    notes += [EFFICIENCY] * bool(groups)
+    what = f"The median gap over {seeds} seeds, with its 95% bootstrap interval" if seeds > 1 else "One seed's gap"
+    notes = [f"{what}; lower is better.", *conditions, *_explanations(summaries, groups)]
     notes += ["A baseline is left out where a run would take over 10 minutes."] * bool(left_out)
-    notes += [f"[M] {tables.MARKS['M']}."] * any(s.uses_model for s in summaries)
     return Table(title, heading, rows, notes)
 
 
-def _kind(s: Summary) -> str:
+def _cell(s: Summary, seeds: int) -> str:
+    """Return a result, with whatever a reader must know about it."""
+    if s.failed == s.runs:
+        return "failed"
+    cell = tables.interval(s.median, s.median_low, s.median_high, s.metric) + _marks([s], CELL_MARKS)
+    return cell + f" ({s.failed} failed)" * bool(s.failed) + f" ({s.runs} of {seeds} seeds)" * (s.runs < seeds)
+
+
+def _marks(summaries: Sequence[Summary], among: Sequence[str]) -> str:
+    return "".join(f" [{mark}]" for mark in among if any(mark in tables.marks(s) for s in summaries))
+
+
+def _explanations(summaries: Sequence[Summary], groups: list[list[Aggregate]]) -> list[str]:
+    """Return a sentence for each term and mark that the table uses."""
+    notes = [EFFICIENCY] if groups else []
+    if len(groups) > 1:
+        others = [env for env in groups[0][0].envs if env not in groups[1][0].envs]
+        notes.append(f"The shared envs are all but {', '.join(others)}.")
+    if any(s.diverged for s in summaries):
+        notes.append("A run that ends unstable has a gap of ∞.")
+    if any(s.failed for s in summaries):
+        notes.append("A failed run raised an error, and counts as the worst.")
+    return notes + [f"[{mark}] {words}." for mark, words in tables.MARKS.items() if _marks(summaries, [mark])]
+
+
+def measured(s: Summary) -> str:
+    """Return what follows an env's name, unless its results are gaps to the optimum."""
     if s.metric != "gap":
         return f" ({s.metric})"
     return {"bound": " (against a bound)", "best known": " (against the best known)"}.get(s.against, "")
@@ -89,6 +116,6 @@ def latex(table: Table) -> str:
 
     heading, *rows = (" & ".join(map(plain, row)) + r" \\" for row in (table.heading, *table.rows))
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{plain('. '.join([table.title, ' '.join(table.notes)]))}}}"]
-    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+    lines += [r"\label{tab:pgenvs}", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
     lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.heading) - 1)}}}", r"\toprule", heading, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])

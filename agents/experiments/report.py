@@ -19,7 +19,7 @@ from pgenvs.checks import Array
 from pgenvs.rollouts.describe import describe
 
 from ..model_based import GradientDescent
-from . import fairness, figures, statistics, sweeps, tables
+from . import fairness, figures, paper, statistics, sweeps, tables
 from .aggregate import Aggregate
 from .folder import Folder, as_run
 from .overview import save_figure, stored_label, write_overview
@@ -107,7 +107,8 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
         for section in sections:
             for summary, sweep in zip(section.summaries, section.sweeps, strict=True):
                 write(*dataclasses.astuple(summary), *_swept(folder, sweep))
-    overview, groups, images = write_overview(folder, {s.title: s.gaps for s in sections}, summaries)
+    unlike = [section.title for section in sections if fairness.UNLIKE in section.notes]
+    overview, groups, images = write_overview(folder, {s.title: s.gaps for s in sections}, summaries, unlike)
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     shown = {key: folder.settings[key] for key in ("agents", "defaults") if key in folder.settings}
     page = jinja2.Template(source, autoescape=True).render(
@@ -174,13 +175,15 @@ def _read_section(folder: Folder, e: int, results: Writer, curves: Writer) -> _S
             section.sweeps.append(sweep)
             if metric == "gap":
                 section.gaps[agent] = np.array([statistics.final_value(run, metric) for run in runs])
-            marks = [f"[{mark}]" for mark in tables.marks(section.summaries[-1]) if mark in ("M", "K0")]
+            marks = [f"[{mark}]" for mark in tables.marks(section.summaries[-1]) if mark in paper.AGENT_MARKS]
+            marks += ["(failed)"] * all(run.status == "failed" for run in runs)
             section.traces.append(_trace(" ".join([agent, *marks]), runs, metric))
             if margins := [run.margins for run in runs if run.margins]:
                 section.margins.append(tables.margins_row(agent, margins))
             section.errors += [(agent, run.error) for run in runs if run.error][:1]
-            if advice := [run.advice for run in runs if run.advice]:
-                section.notes.append(f"{agent} ended unstable on {len(advice)} of {len(runs)} seeds. {advice[0]}")
+            if advice := [run.advice for run in runs if run.status == "diverged"]:
+                remedy = "" if folder.suite else advice[0]  # A suite's budgets and baselines are fixed.
+                section.notes.append(f"{agent} ended unstable on {len(advice)} of {len(runs)} seeds. {remedy}".strip())
     if helps:
         section.help, verdict = fairness.layout(list(helps), list(helps.values()))
         section.notes.insert(0, verdict)
@@ -198,7 +201,7 @@ def _result(run: Run, metric: str, target: float) -> list[Any]:
         *statistics.crossing(run, metric, target),
     ]
     marks = [run.stable, run.exact, run.settled, run.uses_model, run.given_start]
-    against = run.against if metric == "gap" else ""
+    against = run.against if metric == "gap" and run.status != "failed" else ""
     margins: list[Any] = [""] * 5 if run.margins is None else list(run.margins)
     return [*outcome, *marks, last_line(run.error), against, run.episode_return, *margins]
 
@@ -226,8 +229,9 @@ def _draw(folder: Folder, e: int, section: _Section, env: EnvChoice | None) -> N
             reference = _reference(env, facts.env, steps)
         if plane := figures.landscape(section.title, oracle, section.traces):
             drawn["landscape"] = plane
-    drawn = {"curves": figures.curves(section.title, metric, section.traces, reference, folder.target)} | drawn
-    if figure := sweeps.sensitivity(section.title, list(zip(section.sweeps, section.summaries, strict=True))):
+    title = section.title + max(paper.measured(summary) for summary in section.summaries) * (metric == "gap")
+    drawn = {"curves": figures.curves(title, metric, section.traces, reference, folder.target)} | drawn
+    if figure := sweeps.sensitivity(title, list(zip(section.sweeps, section.summaries, strict=True))):
         drawn["sensitivity"] = figure
     section.images = [save_figure(folder, kind, f"-{e + 1}", figure) for kind, figure in drawn.items()]
 

@@ -26,7 +26,7 @@ def cell(value: Any) -> Any:
 def sensitivity(title: str, points: list[tuple[dict[str, Any], Summary]]) -> Figure | None:
     """Draw the median and its interval against each setting, with a line for each choice of the others.
 
-    An agent that sweeps nothing is a level line.
+    An agent that sweeps nothing is a level line, in its band.
 
     `points` has each agent's entry of `Study.sweeps`, with its summary.
     """
@@ -55,7 +55,10 @@ def sensitivity(title: str, points: list[tuple[dict[str, Any], Summary]]) -> Fig
             panel.vlines(x, low, high, color=look["color"], alpha=0.6)
         for s in (s for sweep, s in points if not sweep["values"]):
             look = figures.style([*handles, s.agent].index(s.agent))
-            handles[s.agent] = panel.axhline(float(scale.place(np.array(s.median))), linewidth=1.2, **look)
+            median, low, high = scale.place(np.array([s.median, s.median_low, s.median_high]))
+            handles[s.agent] = panel.axhline(median, linewidth=1.2, **look)
+            if s.runs > 1:
+                panel.axhspan(low, high, color=look["color"], alpha=0.12, linewidth=0)
         if numeric and 0 < 10 * min(values) <= max(values):
             panel.set_xscale("log")
         panel.set_xlabel(figures.text(key))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import LQR
-from pgenvs.agents import compare, report
+from helpers import LQG, LQR
+from pgenvs.agents import ARS, compare, report
 from pgenvs.agents.experiments import figures, paper, suites
 from pgenvs.agents.experiments.aggregate import THRESHOLDS, aggregates
 from pgenvs.agents.experiments.cli import main
@@ -78,6 +78,33 @@ def test_an_agent_gets_its_row_beside_the_baselines_and_keeps_them(small, here, 
     assert (here / "study/table.md").read_text("utf-8") == table
     assert [s.steps for s in again.summaries if s.agent == "lspi"] == [40_000, 100_000]
     assert "sac (stored)" not in [each.agent for each in again.aggregates]
+
+
+class Refuses(ARS):
+    def update(self):
+        if self.facts.partial_sensors:
+            raise RuntimeError("Not this one.")
+        super().update()
+
+
+def test_the_papers_table_keeps_every_caveat(here):
+    clipped = {"id": LQR, "clip": True, "action_bound": 1, "label": "clipped"}
+    envs = [clipped, {"id": LQG, "label": "sensed"}, {"id": LQR, "plant": "batch-reactor", "label": "unstable"}]
+    agents = [Refuses, {"name": "ars", "label": "plain", "policy": "linear"}]
+    compare(envs, agents, seeds=2, steps=1500, out="study", **QUIET)
+    assert "unfinished" not in (here / "study/table.md").read_text("utf-8")
+    (here / "study/runs/env1-agent2-seed1.json").unlink()
+    report("study", quiet=True)
+    table = (here / "study/table.md").read_text("utf-8")
+    rows = {line.split()[1]: line.split(" | ") for line in table.splitlines() if line.startswith("| ")}
+    assert "(unfinished: 11 of 12 runs)" in table
+    assert rows["clipped"][2].endswith("[\\~] (1 of 2 seeds) |")
+    assert rows["sensed"][1] == "failed"
+    assert "did not all see the same on sensed." in table
+    page = (here / "study/report.html").read_text("utf-8")
+    assert "Refuses ended unstable on 2 of 2 seeds.<" in page
+    assert "plain ended unstable on 2 of 2 seeds. The defaults" in page
+    assert b"/Type3" not in (here / "study/profile.pdf").read_bytes()
 
 
 def test_baselines_of_another_version_are_not_shown(small, here, monkeypatch):
