@@ -113,11 +113,17 @@ def curves(title: str, metric: str, traces: list[Trace], reference: Trace | None
     every, names = [*traces, *filter(None, [reference])], ["environment steps", "training time (s)"]
     names = names if any(len(trace.curves[1][0]) for trace in traces) else names[:1]
     figure = Figure(figsize=(4 + 3 * len(names), 4), layout="constrained")
-    shown = [quartiles.ravel() for trace in every for _, quartiles in trace.curves[: len(names)]]
-    scale = ValueAxis(metric, np.concatenate(shown), target)
+    shown = np.concatenate([quartiles.ravel() for trace in traces for _, quartiles in trace.curves[: len(names)]])
+    # Unless an agent gets down to round-off too, the reference leaves the picture, so as not to squash the others.
+    leaves = not np.any(shown <= _LOWEST_GAP)
+    if reference:
+        own = reference.curves[0][1]
+        shown = np.append(shown, own[:, :1] if leaves else own)
+    scale = ValueAxis(metric, shown, target)
     for axis, panel in enumerate(figure.subplots(1, len(names), sharey=True, squeeze=False)[0]):
         for index, trace in enumerate(every):
-            x, (low, median, high) = trace.curves[axis][0], scale.place(trace.curves[axis][1])
+            x, quartiles = trace.curves[axis]
+            low, median, high = quartiles if trace is reference and leaves else scale.place(quartiles)
             look = {"color": "black", "linestyle": ":"} if trace is reference else style(index)
             panel.plot(x, median, linewidth=1.8, marker="o" if len(x) < 4 else "", **look)
             panel.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
