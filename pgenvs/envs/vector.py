@@ -161,7 +161,8 @@ class PlantVectorEnv(EnvBase, VectorEnv[Array, Array, Array]):
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close the window, if there is one."""
-        self.viewer.close()
+        if hasattr(self, "viewer"):  # Gymnasium 1.2 also closes an env whose arguments were refused.
+            self.viewer.close()
 
 
 def _only(info: dict[str, Any], lanes: Array) -> dict[str, Any]:
