@@ -3,7 +3,6 @@
 from typing import Any
 
 HEADING = ["agent", "sees", "policy", "help"]
-UNLIKE = "The agents did not all see the same; see the report."
 _PARTS = {
     "whiten": "whitened inputs",
     "grow_horizon": "growing horizon",
@@ -50,8 +49,14 @@ def describe_help(settings: dict[str, Any] | None, is_image: bool) -> list[str]:
     return [_sees(policy, is_image), "its own network" if own_networks else _shape(policy), _help(settings)]
 
 
+def see_alike(rows: list[list[str]]) -> bool:
+    """Say whether the agents in some rows under `HEADING` all saw the same."""
+    return len({sees for _, sees, *_ in rows}) <= 1
+
+
 def layout(labels: list[str], cells: list[list[str]]) -> tuple[list[list[str]], str]:
     """Return the rows of one env's table, and a sentence that says whether the agents saw the same."""
-    alike = len({each[0] for each in cells}) == 1
-    verdict = f"Every agent saw {cells[0][0]}." if alike else UNLIKE
-    return [[label, *each] for label, each in zip(labels, cells, strict=True)], verdict
+    rows = [[label, *each] for label, each in zip(labels, cells, strict=True)]
+    if see_alike(rows):
+        return rows, f"Every agent saw {cells[0][0]}."
+    return rows, "The agents did not all see the same; see the report."

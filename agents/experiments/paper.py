@@ -10,7 +10,6 @@ from .aggregate import Aggregate
 from .statistics import Summary
 
 LEFT_OUT = "left out"
-AGENT_MARKS, CELL_MARKS = ("M", "K0"), ("~", "+")
 EFFICIENCY = (
     "Efficiency is 1/(1 + gap), so 1 is optimal. Its IQM leaves out the best and the worst quarter of all runs."
 )
@@ -42,15 +41,15 @@ def overview(
     `seeds` is how many each should have, and `conditions` are sentences for the notes.
     """
     cells = {(s.env, s.agent): _cell(s, seeds) for s in summaries} | dict.fromkeys(left_out, LEFT_OUT)
-    names = {s.env: s.env + measured(s) for s in summaries if s.against or s.metric != "gap"}
+    names = {s.env: s.env + _kind(s) for s in summaries if s.against or s.metric != "gap"}
     envs, agents = list(dict.fromkeys(s.env for s in summaries)), list(dict.fromkeys(s.agent for s in summaries))
     for group in groups:
-        every = len(group[0].envs) == len(groups[0][0].envs) and group is groups[0]
-        over = f"efficiency on {'all' if every else 'the shared'} {len(group[0].envs)}"
+        over = f"efficiency on {'all' if group is groups[0] else 'the shared'} {len(group[0].envs)}"
         envs += [f"IQM {over}", f"mean {over}"]
         cells |= {(f"IQM {over}", each.agent): _efficiency(*each.iqm) for each in group}
         cells |= {(f"mean {over}", each.agent): _efficiency(*each.mean) for each in group}
-    grid = [["", *(agent + _marks([s for s in summaries if s.agent == agent], AGENT_MARKS) for agent in agents)]]
+    marked = [agent + tables.marks([s for s in summaries if s.agent == agent], tables.AGENT_MARKS) for agent in agents]
+    grid = [["", *marked]]
     grid += [[names.get(env, env), *(cells.get((env, agent), "–") for agent in agents)] for env in envs]
     heading, *rows = grid if len(envs) >= len(agents) else map(list, zip(*grid, strict=True))
     what = f"The median gap over {seeds} seeds, with its 95% bootstrap interval" if seeds > 1 else "One seed's gap"
@@ -63,12 +62,8 @@ def _cell(s: Summary, seeds: int) -> str:
     """Return a result, with whatever a reader must know about it."""
     if s.failed == s.runs:
         return "failed"
-    cell = tables.interval(s.median, s.median_low, s.median_high, s.metric) + _marks([s], CELL_MARKS)
+    cell = tables.interval(s.median, s.median_low, s.median_high, s.metric) + tables.marks([s], tables.RESULT_MARKS)
     return cell + f" ({s.failed} failed)" * bool(s.failed) + f" ({s.runs} of {seeds} seeds)" * (s.runs < seeds)
-
-
-def _marks(summaries: Sequence[Summary], among: Sequence[str]) -> str:
-    return "".join(f" [{mark}]" for mark in among if any(mark in tables.marks(s) for s in summaries))
 
 
 def _explanations(summaries: Sequence[Summary], groups: list[list[Aggregate]]) -> list[str]:
@@ -81,14 +76,17 @@ def _explanations(summaries: Sequence[Summary], groups: list[list[Aggregate]]) -
         notes.append("A run that ends unstable has a gap of ∞.")
     if any(s.failed for s in summaries):
         notes.append("A failed run raised an error, and counts as the worst.")
-    return notes + [f"[{mark}] {words}." for mark, words in tables.MARKS.items() if _marks(summaries, [mark])]
+    return notes + [f"{note}." for note in tables.mark_notes(summaries)]
 
 
-def measured(s: Summary) -> str:
-    """Return what follows an env's name, unless its results are gaps to the optimum."""
-    if s.metric != "gap":
-        return f" ({s.metric})"
-    return {"bound": " (against a bound)", "best known": " (against the best known)"}.get(s.against, "")
+def _kind(s: Summary) -> str:
+    return against([s]) if s.metric == "gap" else f" ({s.metric})"
+
+
+def against(summaries: Sequence[Summary]) -> str:
+    """Return what follows an env's name if its gaps are not to the optimum. Runs that all failed do not know."""
+    known = next((s.against for s in summaries if s.against), "")
+    return {"bound": " (against a bound)", "best known": " (against the best known)"}.get(known, "")
 
 
 def _efficiency(value: float, low: float, high: float) -> str:

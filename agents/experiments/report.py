@@ -107,7 +107,7 @@ def write_report(folder: Folder, envs: Sequence[EnvChoice | None], quiet: bool) 
         for section in sections:
             for summary, sweep in zip(section.summaries, section.sweeps, strict=True):
                 write(*dataclasses.astuple(summary), *_swept(folder, sweep))
-    unlike = [section.title for section in sections if fairness.UNLIKE in section.notes]
+    unlike = [section.title for section in sections if not fairness.see_alike(section.help)]
     overview, groups, images = write_overview(folder, {s.title: s.gaps for s in sections}, summaries, unlike)
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     shown = {key: folder.settings[key] for key in ("agents", "defaults") if key in folder.settings}
@@ -171,13 +171,13 @@ def _read_section(folder: Folder, e: int, results: Writer, curves: Writer) -> _S
             for steps, seconds, value in zip(run.steps, run.seconds, run.values, strict=True):
                 curves(section.title, agent, seed, steps, seconds, metric, value)
         if runs := list(found.values()):
-            section.summaries.append(statistics.summarise(section.title, agent, metric, runs, folder.target))
+            summary = statistics.summarise(section.title, agent, metric, runs, folder.target)
+            section.summaries.append(summary)
             section.sweeps.append(sweep)
             if metric == "gap":
                 section.gaps[agent] = np.array([statistics.final_value(run, metric) for run in runs])
-            marks = [f"[{mark}]" for mark in tables.marks(section.summaries[-1]) if mark in paper.AGENT_MARKS]
-            marks += ["(failed)"] * all(run.status == "failed" for run in runs)
-            section.traces.append(_trace(" ".join([agent, *marks]), runs, metric))
+            label = agent + tables.marks([summary], tables.AGENT_MARKS) + " (failed)" * (summary.failed == summary.runs)
+            section.traces.append(_trace(label, runs, metric))
             if margins := [run.margins for run in runs if run.margins]:
                 section.margins.append(tables.margins_row(agent, margins))
             section.errors += [(agent, run.error) for run in runs if run.error][:1]
@@ -229,7 +229,7 @@ def _draw(folder: Folder, e: int, section: _Section, env: EnvChoice | None) -> N
             reference = _reference(env, facts.env, steps)
         if plane := figures.landscape(section.title, oracle, section.traces):
             drawn["landscape"] = plane
-    title = section.title + max(paper.measured(summary) for summary in section.summaries) * (metric == "gap")
+    title = section.title + paper.against(section.summaries)
     drawn = {"curves": figures.curves(title, metric, section.traces, reference, folder.target)} | drawn
     if figure := sweeps.sensitivity(title, list(zip(section.sweeps, section.summaries, strict=True))):
         drawn["sensitivity"] = figure

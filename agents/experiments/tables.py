@@ -5,7 +5,7 @@ import csv
 import io
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ MARKS = {
     "~": "gap sampled, not exact",
     "+": "in some runs the regret had not died out when the episode ended, so the true gap is larger",
 }
+AGENT_MARKS, RESULT_MARKS = ("M", "K0"), ("~", "+")
 MARGINS = ["agent", "H∞ norm", "disk margin", "lowest gain", "highest gain", "phase margin, °"]
 AGAINST = {
     "bound": "Gaps are against a bound: the optimum with the state in view, or no limits. True gaps are no larger.",
@@ -43,10 +44,20 @@ def interval(value: float, low: float, high: float, metric: str) -> str:
     return _figure(value, metric) + ("" if math.isnan(low) else f" [{_figure(low, metric)}, {_figure(high, metric)}]")
 
 
-def marks(s: Summary) -> list[str]:
+def _applying(s: Summary) -> list[str]:
     """Return the keys of `MARKS` that apply."""
     applies = (s.uses_model, s.given_start, s.metric == "gap" and not s.exact and s.failed < s.runs, s.unsettled)
     return [mark for mark, yes in zip(MARKS, applies, strict=True) if yes]
+
+
+def marks(summaries: Sequence[Summary], among: Iterable[str] = MARKS) -> str:
+    """Return the marks that apply to any of these, as they follow a name or a result."""
+    return "".join(f" [{mark}]" for mark in among if any(mark in _applying(s) for s in summaries))
+
+
+def mark_notes(summaries: Sequence[Summary]) -> list[str]:
+    """Return what each of those marks means."""
+    return [f"[{mark}] {note}" for mark, note in MARKS.items() if marks(summaries, [mark])]
 
 
 def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list[list[str]], list[str]]:
@@ -69,7 +80,7 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
         crossed, missed = math.isfinite(s.steps_to_target), "–" if metric == "return" else "not reached"
         rows.append(
             [
-                " ".join([s.agent, *(f"[{mark}]" for mark in marks(s))]),
+                s.agent + marks([s]),
                 interval(s.median, s.median_low, s.median_high, metric),
                 interval(s.iqm, s.iqm_low, s.iqm_high, metric),
                 "–" if s.episode_return is None else f"{s.episode_return:.4g}",
@@ -91,11 +102,7 @@ def layout(summaries: Sequence[Summary], target: float) -> tuple[list[str], list
     if metric == "gap":
         notes += ["The return is a mean over sampled episodes, up to the time limit, so it is rougher than the gap."]
     notes += [note for against, note in AGAINST.items() if any(s.against == against for s in summaries)]
-    return (
-        heading,
-        rows,
-        notes + [f"[{mark}] {note}" for mark, note in MARKS.items() if any(mark in marks(s) for s in summaries)],
-    )
+    return heading, rows, notes + mark_notes(summaries)
 
 
 def margins_row(agent: str, margins: Sequence[Sequence[float]]) -> list[str]:
