@@ -25,15 +25,7 @@ from .parts.part import AUTO, build
 from .parts.policy import Policy
 from .parts.quadratic_critic import QuadraticCritic
 from .parts.whitening import Whitening
-from .reinforce_defaults import (
-    LINEAR_STEPS,
-    MODULE_STEPS,
-    NETWORK_STEPS,
-    RINGING_TRUST,
-    SATURATED_STEP_SIZE,
-    saturates,
-    usual_for,
-)
+from .reinforce_defaults import LINEAR_STEPS, MODULE_STEPS, NETWORK_STEPS, RINGING_TRUST, usual_for
 
 CRITICS: dict[str, type[Critic]] = {
     "quadratic": QuadraticCritic,
@@ -189,11 +181,9 @@ class REINFORCE(Descent):
         steps = MODULE_STEPS if _is_module(policy) else NETWORK_STEPS if policy.hidden else LINEAR_STEPS
         if policy.averages or policy.memory:
             steps = steps._replace(trust=RINGING_TRUST)
-        if saturates(self.facts, policy):
-            steps = steps._replace(step_size=SATURATED_STEP_SIZE)
         if self.facts.criterion == "finite-horizon" or self.facts.compromises:
             steps = steps._replace(decay=NETWORK_STEPS.decay)  # Here noise changes the best policy, so it must fade.
-        return steps._replace(step_size=share * steps.step_size)
+        return steps._replace(step_size=share * usual_for(self.facts, policy, self.estimator, self.critic).step_size)
 
     def _choose_critic(self) -> None:
         if self.estimator in estimators.NO_CRITIC:

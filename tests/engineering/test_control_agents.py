@@ -44,6 +44,12 @@ def test_reinforce_does_not_wander_off_into_saturation(seed):
         assert pgenvs.rollout(env, agent.learn(10_000), 512, seed=0).cost.mean() < 1.1 * best
 
 
+def test_an_estimator_without_a_baseline_keeps_its_long_steps_under_limits():
+    env = gym.make(LQR, clip=True, action_bound=0.5)
+    gaps = [pgenvs.optimality_gap(env, REINFORCE(env, seed=s, estimator="cost-to-go").learn(3e5)).gap for s in range(3)]
+    assert np.median(gaps) < 0.45
+
+
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_agent_obeys_a_mask(name):
     env = gym.make(LQR, mask=MASK)
